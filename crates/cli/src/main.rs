@@ -1,0 +1,2 @@
+//! A distributed geospatial database.
+fn main() {}

@@ -1,0 +1,1 @@
+//! The Ninecell client library.

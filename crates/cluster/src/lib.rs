@@ -1,0 +1,1 @@
+//! Configuring, launching and stopping nodes.

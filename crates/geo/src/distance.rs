@@ -1,0 +1,115 @@
+//! Great-circle distances from one point, and bounds on them.
+//!
+//! A bound is the haversine formula with each term at its extreme over a rectangle. That is a little
+//! loose for large cells, tightens as cells shrink, and has no special case at a pole.
+
+use crate::{Point, Rect};
+
+/// The radius of the sphere on which all distances are measured.
+pub const EARTH_RADIUS_METERS: f64 = 6_371_008.8;
+
+/// Widens each bound by far more than rounding can narrow it.
+pub(crate) const SLACK: f64 = 1e-9;
+
+/// A point from which many distances are measured.
+#[derive(Debug, Clone, Copy)]
+pub struct Origin {
+    pub(crate) point: Point,
+    pub(crate) cos_lat: f64,
+}
+
+/// How far a circle extends from its centre, in degrees. It rejects most points without trigonometry.
+#[derive(Debug, Clone, Copy)]
+pub struct Reach {
+    centre: Point,
+    pub(crate) lon: f64,
+    pub(crate) lat: f64,
+}
+
+impl Origin {
+    /// Prepares to measure from `point`.
+    pub fn new(point: Point) -> Self {
+        Self { point, cos_lat: cos_lat(point.lat()) }
+    }
+
+    /// The distance to a position.
+    #[inline]
+    pub fn distance_meters(&self, lon: f64, lat: f64) -> f64 {
+        meters(self.haversine(lon_gap(lon, self.point.lon()), lat - self.point.lat(), lat))
+    }
+
+    /// No position in `rect` is nearer than this.
+    pub fn least_meters(&self, rect: &Rect) -> f64 {
+        let lat = self.point.lat();
+        let lat_gap = lat - lat.clamp(rect.south, rect.north);
+        let poleward = rect.north.max(-rect.south);
+        meters(self.haversine(least_lon_gap(self.point.lon(), rect), lat_gap, poleward) * (1.0 - SLACK))
+    }
+
+    /// No position in `rect` is farther than this.
+    pub fn greatest_meters(&self, rect: &Rect) -> f64 {
+        let (lon, lat) = (self.point.lon(), self.point.lat());
+        let holds_antimeridian = rect.contains(lon - 180.0f64.copysign(lon), rect.south);
+        let lon_gap =
+            if holds_antimeridian { 180.0 } else { lon_gap(lon, rect.west).max(lon_gap(lon, rect.east)) };
+        let lat_gap = (lat - rect.south).max(rect.north - lat);
+        let equatorward = 0.0f64.clamp(rect.south, rect.north);
+        meters(self.haversine(lon_gap, lat_gap, equatorward) * (1.0 + SLACK))
+    }
+
+    /// The extent of the circle of this radius, which may be infinite.
+    pub fn reach(&self, radius_meters: f64) -> Reach {
+        let angle = radius_meters / EARTH_RADIUS_METERS * (1.0 + 1e3 * SLACK);
+        let lat = angle.to_degrees() + SLACK;
+        let holds_pole = self.point.lat().abs() + lat >= 90.0;
+        let lon = if holds_pole {
+            180.0
+        } else {
+            (angle.sin() / self.cos_lat).min(1.0).asin().to_degrees() + SLACK
+        };
+        Reach { centre: self.point, lon, lat }
+    }
+
+    #[inline]
+    fn haversine(&self, lon_gap: f64, lat_gap: f64, lat: f64) -> f64 {
+        let half = |degrees: f64| (degrees.to_radians() / 2.0).sin().powi(2);
+        half(lat_gap) + self.cos_lat * cos_lat(lat) * half(lon_gap)
+    }
+}
+
+impl Reach {
+    /// False only for positions outside the circle.
+    #[inline]
+    pub fn may_contain(&self, lon: f64, lat: f64) -> bool {
+        ((lat - self.centre.lat()).abs() <= self.lat) & (lon_gap(lon, self.centre.lon()) <= self.lon)
+    }
+
+    /// False only for rectangles outside the circle.
+    pub fn may_touch(&self, rect: &Rect) -> bool {
+        let lat = self.centre.lat();
+        (lat - lat.clamp(rect.south, rect.north)).abs() <= self.lat
+            && least_lon_gap(self.centre.lon(), rect) <= self.lon
+    }
+}
+
+/// Exactly zero at a pole, so that all of a pole's longitudes are one place.
+#[inline]
+fn cos_lat(lat: f64) -> f64 {
+    (90.0 - lat.abs()).to_radians().sin()
+}
+
+/// The shorter way round between two meridians. The two signs of 180 give the same result.
+#[inline]
+fn lon_gap(a: f64, b: f64) -> f64 {
+    let direct = (a - b).abs();
+    if direct <= 180.0 { direct } else { (180.0 - a.abs()) + (180.0 - b.abs()) }
+}
+
+fn least_lon_gap(lon: f64, rect: &Rect) -> f64 {
+    if rect.contains(lon, rect.south) { 0.0 } else { lon_gap(lon, rect.west).min(lon_gap(lon, rect.east)) }
+}
+
+#[inline]
+fn meters(haversine: f64) -> f64 {
+    2.0 * EARTH_RADIUS_METERS * haversine.sqrt().min(1.0).asin()
+}

@@ -1,0 +1,79 @@
+//! Identifiers and counters.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! number {
+    ($(#[$doc:meta])* $name:ident($inner:ty)) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub $inner);
+
+        impl $name {
+            /// The following number.
+            #[must_use]
+            pub fn next(self) -> Self {
+                Self(self.0 + 1)
+            }
+        }
+
+        impl From<$inner> for $name {
+            fn from(number: $inner) -> Self {
+                Self(number)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+number! {
+    /// A node: one process and its data folder.
+    NodeId(u32)
+}
+number! {
+    /// A table. Never reused.
+    TableId(u64)
+}
+number! {
+    /// A region, which is also a Raft group. Never reused.
+    RegionId(u64)
+}
+number! {
+    /// A replica within its region. It is the Raft node id, and is never reused.
+    ReplicaId(u64)
+}
+number! {
+    /// Rises with each change of a region's span or membership.
+    Epoch(u64)
+}
+number! {
+    /// Orders the changes of an id region. It only rises, through splits too.
+    Version(u64)
+}
+number! {
+    /// A column within its table. Files and messages name columns by id, so that names can change.
+    ColumnId(u16)
+}
+
+impl RegionId {
+    /// The group that holds the tables and the region directory.
+    pub const META: Self = Self(0);
+}
+
+/// The columns that the system adds to a row.
+impl ColumnId {
+    /// The first eight bytes of the row's key, as a number.
+    pub const HEAD: Self = Self(u16::MAX);
+    /// The rest of the row's key.
+    pub const TAIL: Self = Self(u16::MAX - 1);
+    /// The version that created the row.
+    pub const VERSION: Self = Self(u16::MAX - 2);
+    /// The row's distance in metres, in the answer to a nearest query.
+    pub const DISTANCE: Self = Self(u16::MAX - 3);
+}

@@ -1,0 +1,41 @@
+//! The vocabulary that clients and nodes share: schemas, values, keys, plans and wire messages.
+//! Nothing here does I/O.
+
+mod batch;
+pub mod codec;
+mod column;
+mod directory;
+pub mod expr;
+mod ids;
+mod key;
+mod keying;
+pub mod limits;
+mod packing;
+mod schema;
+mod value;
+pub mod wire;
+
+pub use batch::{Batch, Keys, Packed};
+pub use column::{ColumnBuilder, value_at};
+pub use directory::{Directory, Region, RegionKind, Replica, TableMap};
+pub use ids::{ColumnId, Epoch, NodeId, RegionId, ReplicaId, TableId, Version};
+pub use key::{Key, KeyRef, Span};
+pub use schema::{Column, Family, KeyPart, Schema, Table, same_name};
+pub use value::{DataType, Decimal, Value};
+
+/// Input that its sender has to correct. The text names the cause.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InputError(pub String);
+
+impl From<ninecell_geo::GeoError> for InputError {
+    fn from(error: ninecell_geo::GeoError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// Makes an [`InputError`] from a format string.
+#[macro_export]
+macro_rules! invalid {
+    ($($format:tt)*) => { $crate::InputError(format!($($format)*)) };
+}

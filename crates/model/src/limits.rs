@@ -1,0 +1,20 @@
+//! Bounds on input. Each refusal names the bound that was passed.
+
+/// The most columns in a table.
+pub const COLUMNS_MAX: usize = 1_000;
+/// The longest name of a table or a column, in bytes.
+pub const NAME_BYTES_MAX: usize = 255;
+/// The longest text id, in bytes.
+pub const ID_BYTES_MAX: usize = 1_024;
+/// The most decoded bytes in one row.
+pub const ROW_BYTES_MAX: usize = 256 << 10;
+/// The most neighbours that one query may ask for.
+pub const NEAREST_MAX: usize = 100_000;
+/// The most rows in one write request. The client cuts larger batches.
+pub const WRITE_ROWS_MAX: usize = 16_384;
+/// The most decoded bytes in one write request. The client cuts larger batches.
+pub const WRITE_BYTES_MAX: usize = 2 << 20;
+/// The most ids in one get request. The client cuts larger batches.
+pub const GET_IDS_MAX: usize = 128;
+/// The most decoded bytes in the answer to one nearest query.
+pub const NEAREST_BYTES_MAX: usize = 48 << 20;

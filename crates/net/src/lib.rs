@@ -1,0 +1,1 @@
+//! Requests and replies over QUIC with mutual TLS.

@@ -1,0 +1,1 @@
+//! Regions as Raft groups: writes, delivery, splits and placement.

@@ -1,0 +1,1 @@
+//! The log, segments and manifests on one node's disk.
