@@ -1,1 +1,67 @@
 //! The Ninecell client library.
+//!
+//! A [`Client`] finds the nodes that own a request's keys, follows leaders and splits, and retries until
+//! its [timeout](Client::with_timeout). A retried write applies once. Clients and [`Table`]s are cheap to
+//! clone and share their connections, so make one and use it from many tasks.
+//!
+//! ```
+//! use ninecell_client::{Area, Client, DataType, Point, Row, Schema};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let cluster = ninecell_cluster::Embedded::start().await?;
+//! # let folder = cluster.folder();
+//! let client = Client::connect(folder)?;
+//! let schema = Schema::points(("id", DataType::Text), [("seats", DataType::Int)])?;
+//! let cafes = client.create_table("cafes", schema).await?;
+//!
+//! let rows = [
+//!     Row::new("harbour", Point::new(10.730, 59.910)?).set("seats", 40),
+//!     Row::new("station", Point::new(10.752, 59.911)?).set("seats", 8),
+//!     Row::new("park", Point::new(10.703, 59.927)?).set("seats", 25),
+//! ];
+//! cafes.put_many(rows).await.all()?;
+//!
+//! let here = Point::new(10.750, 59.912)?;
+//! let nearest = cafes.nearest(here, 1).filter("seats > 10").fetch().await?;
+//! assert_eq!(nearest[0].get::<String>("id")?, "harbour");
+//! assert_eq!(cafes.within(Area::circle(here, 2_000.0)?).count().await?, 2);
+//! # Ok(()) }
+//! ```
+
+mod client;
+mod connection;
+mod coordinator;
+mod error;
+mod explain;
+mod nearest;
+mod query;
+mod regions;
+#[doc(hidden)]
+pub mod routing;
+mod row;
+mod session;
+mod table;
+mod within;
+mod write;
+
+pub use client::Client;
+pub use connection::{Connection, NodeAddress};
+pub use error::Error;
+pub use explain::{Explain, Report, Visit};
+pub use nearest::Nearest;
+pub use ninecell_geo::{Area, Cell, GeoError, Point};
+pub use ninecell_model::wire::{NodeStatus, RegionStatus};
+pub use ninecell_model::{
+    Batch, Column, ColumnBuilder, DataType, Decimal, InputError, Key, NodeId, Region, RegionId, RegionKind,
+    Schema, Span, Value, limits,
+};
+pub use ninecell_net::Credentials;
+pub use query::Query;
+pub use regions::{RegionInfo, Split};
+pub use row::{Record, Row};
+pub use table::Table;
+pub use within::{Records, Within};
+pub use write::{Outcome, Outcomes};
+
+/// The result of a call to the cluster.
+pub type Result<T, E = Error> = std::result::Result<T, E>;

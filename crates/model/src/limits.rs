@@ -11,9 +11,9 @@ pub const ROW_BYTES_MAX: usize = 256 << 10;
 /// The most neighbours that one query may ask for.
 pub const NEAREST_MAX: usize = 100_000;
 /// The most rows in one write request. The client cuts larger batches.
-pub const WRITE_ROWS_MAX: usize = 16_384;
+pub const WRITE_ROWS_MAX: usize = 65_536;
 /// The most decoded bytes in one write request. The client cuts larger batches.
-pub const WRITE_BYTES_MAX: usize = 2 << 20;
+pub const WRITE_BYTES_MAX: usize = 4 << 20;
 /// The most ids in one get request. The client cuts larger batches.
 pub const GET_IDS_MAX: usize = 128;
 /// The most decoded bytes in the answer to one nearest query.

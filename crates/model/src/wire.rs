@@ -61,6 +61,9 @@ pub enum Refusal {
     /// Ask another node: this one has no replica of the region.
     #[error("the node has no replica of the region")]
     NoReplica,
+    /// Ask another node: this one gave no answer, and may or may not have acted.
+    #[error("{0}")]
+    Unreachable(String),
     /// Ask again later.
     #[error("{0}")]
     Busy(String),

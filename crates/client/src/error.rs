@@ -1,0 +1,57 @@
+//! Errors, sorted by what the caller should do.
+
+use ninecell_geo::GeoError;
+use ninecell_model::InputError;
+use ninecell_model::wire::Refusal;
+
+/// Why a call failed. Lost connections, new leaders and splits are handled inside, and do not show here.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Correct the input. Nothing was changed.
+    #[error("{0}")]
+    Invalid(String),
+    /// Create the table, or name another. The text lists those that exist.
+    #[error("{0}")]
+    NoSuchTable(String),
+    /// Open the table, or choose another name.
+    #[error("{0}")]
+    TableExists(String),
+    /// Try again later. No row was changed.
+    #[error("the cluster is unavailable: {0}")]
+    Unavailable(String),
+    /// The write was not confirmed in time, and may yet take effect. Read the row, or write it again.
+    #[error("the write may or may not have been applied: {0}")]
+    OutcomeUnknown(String),
+    /// Tell an operator: a node has damaged data, or speaks nonsense.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<InputError> for Error {
+    fn from(error: InputError) -> Self {
+        Self::Invalid(error.0)
+    }
+}
+
+impl From<GeoError> for Error {
+    fn from(error: GeoError) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Invalid(cause) => Self::Invalid(cause),
+            Refusal::NoSuchTable(cause) => Self::NoSuchTable(cause),
+            Refusal::TableExists(cause) => Self::TableExists(cause),
+            Refusal::Failed(cause) => Self::Failed(cause),
+            Refusal::NotLeader(_)
+            | Refusal::Moved(_)
+            | Refusal::NoReplica
+            | Refusal::Unreachable(_)
+            | Refusal::Busy(_) => Self::Unavailable(refusal.to_string()),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Nearest queries.
+//!
+//! The region that owns the point answers first, exactly for its own keys. Its k-th distance then fixes
+//! the nine cells that could hold anything nearer, and their other owners are asked. Most often there are
+//! none. While fewer than k rows are known, the circle grows until it reaches another region.
+
+use std::sync::Arc;
+
+use ninecell_geo::{Area, EARTH_RADIUS_METERS, Neighbourhood, Point};
+use ninecell_model::limits::NEAREST_MAX;
+use ninecell_model::wire::Goal;
+use ninecell_model::{KeyRef, Span, invalid};
+
+use crate::coordinator::{Piece, cell_span, cover, fan_out};
+use crate::row::Page;
+use crate::{Error, Query, Record, Result, Table};
+
+const FIRST_WIDENING_METERS: f64 = 1_000.0;
+const WHOLE_EARTH_METERS: f64 = 4.0 * EARTH_RADIUS_METERS;
+
+/// The goal of a [`Table::nearest`] query.
+#[derive(Debug, Clone)]
+pub struct Nearest {
+    point: Point,
+    k: usize,
+    radius_meters: f64,
+}
+
+impl Table {
+    /// The `k` rows nearest to `point` by the great circle, nearest first. Ties go to the lower id.
+    pub fn nearest(&self, point: Point, k: usize) -> Query<Nearest> {
+        Query::new(self, Nearest { point, k, radius_meters: f64::INFINITY })
+    }
+}
+
+impl Query<Nearest> {
+    /// Leaves out rows that are farther than this.
+    pub fn max_distance(mut self, meters: f64) -> Self {
+        self.goal.radius_meters = meters;
+        self
+    }
+
+    /// Runs the query. Each row has its [distance](Record::distance_meters).
+    pub async fn fetch(self) -> Result<Vec<Record>> {
+        let Nearest { point, k, radius_meters } = self.goal;
+        Area::circle(point, radius_meters)?;
+        if !(1..=NEAREST_MAX).contains(&k) {
+            return Err(invalid!("k must be between 1 and {NEAREST_MAX}, not {k}").into());
+        }
+        let mut bound = radius_meters.min(WHOLE_EARTH_METERS);
+        let mut plan = self.plan(Goal::Nearest { point, k, radius_meters: bound })?;
+        let mut retry = self.table.retry();
+        let mut best: Vec<Record> = Vec::new();
+        let mut searched: Vec<Span> = Vec::new();
+
+        let home = KeyRef { head: point.geohash(), tail: &[] };
+        let mut spans = vec![self.table.routes.map().rows.locate(home).0.clone()];
+        let mut radius = FIRST_WIDENING_METERS;
+        loop {
+            let open = spans.iter().cloned().map(Piece::Open).collect();
+            let pieces = fan_out(&self.table, &plan, open, &mut retry, self.explain.as_ref()).await?;
+            let needs_merge = !best.is_empty() || pieces.len() > 1;
+            for piece in pieces {
+                let Piece::Done(found) = piece else {
+                    return Err(Error::Failed("a node searched only part of its region".into()));
+                };
+                if let Some((explain, level)) =
+                    self.explain.as_ref().zip(found.level).filter(|_| searched.is_empty())
+                {
+                    explain.0.lock().cells = vec![Neighbourhood::around(point, level).cells().to_vec()];
+                }
+                best.extend(Page::new(self.table.routes.table(), &plan.columns, found.rows)?.records());
+            }
+            if needs_merge {
+                best.sort_by(|a, b| a.rank().cmp(&b.rank()));
+                best.truncate(k);
+            }
+            searched.append(&mut spans);
+            if let Some(farthest) = best.get(k - 1).and_then(Record::distance_meters) {
+                (bound, radius) = (farthest, farthest);
+            }
+
+            while spans.is_empty() {
+                spans = self.unsearched(radius.min(bound), &searched)?;
+                if spans.is_empty() && radius >= bound {
+                    return Ok(best);
+                }
+                radius *= 4.0;
+            }
+            Arc::make_mut(&mut plan).goal = Goal::Nearest { point, k, radius_meters: bound };
+        }
+    }
+
+    /// The keys outside `searched` of each region that has a cell within `radius_meters`.
+    fn unsearched(&self, radius_meters: f64, searched: &[Span]) -> Result<Vec<Span>> {
+        let map = self.table.routes.map();
+        let cells = cover(&Area::circle(self.goal.point, radius_meters)?.prepare(), &map.rows);
+        let beyond = cells
+            .iter()
+            .map(|&cell| cell_span(cell))
+            .filter(|span| !searched.iter().any(|done| done.covers(span)));
+        let mut spans: Vec<Span> =
+            beyond.flat_map(|span| map.rows.overlapping(&span)).map(|(span, _)| span.clone()).collect();
+        spans.dedup();
+        for done in searched {
+            spans = spans.iter().flat_map(|span| span.without(done)).collect();
+        }
+        if let Some(explain) = self.explain.as_ref().filter(|_| !spans.is_empty()) {
+            explain.0.lock().cells.push(cells);
+        }
+        Ok(spans)
+    }
+}

@@ -1,0 +1,69 @@
+//! What the two kinds of query share.
+
+use std::sync::Arc;
+
+use ninecell_model::wire::{Goal, Plan};
+use ninecell_model::{Column, ColumnId, invalid};
+
+use crate::{Explain, Result, Table};
+
+/// A query that is being put together, by [`Table::nearest`] or [`Table::within`].
+/// Mistakes in its parts are reported when it runs.
+#[derive(Debug, Clone)]
+#[must_use = "a query does nothing until it is run"]
+pub struct Query<G> {
+    pub(crate) table: Table,
+    pub(crate) goal: G,
+    pub(crate) explain: Option<Explain>,
+    filter: Option<String>,
+    columns: Option<Vec<String>>,
+}
+
+impl<G> Query<G> {
+    pub(crate) fn new(table: &Table, goal: G) -> Self {
+        Self { table: table.clone(), goal, explain: None, filter: None, columns: None }
+    }
+
+    /// Keeps only rows for which `condition` is true. It is in SQL expression syntax, such as
+    /// `kind = 7 AND name LIKE 'St%'`, and runs on the nodes. A later call replaces an earlier one.
+    pub fn filter(mut self, condition: impl Into<String>) -> Self {
+        self.filter = Some(condition.into());
+        self
+    }
+
+    /// Fetches only these columns, in this order. The default is all of them.
+    pub fn columns(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.columns = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Records in `explain` what the query does.
+    pub fn explain(mut self, explain: &Explain) -> Self {
+        self.explain = Some(explain.clone());
+        self
+    }
+
+    /// The columns that the query's rows will have.
+    pub fn result_columns(&self) -> Result<Vec<Column>> {
+        Ok(self.column_ids()?.into_iter().map(|id| self.table.schema().column(id).clone()).collect())
+    }
+
+    pub(crate) fn plan(&self, goal: Goal) -> Result<Arc<Plan>> {
+        let filter = self.filter.as_ref().map(|text| ninecell_query::parse_filter(text, self.table.schema()));
+        Ok(Arc::new(Plan { goal, filter: filter.transpose()?, columns: self.column_ids()? }))
+    }
+
+    fn column_ids(&self) -> Result<Vec<ColumnId>> {
+        let schema = self.table.schema();
+        let Some(names) = &self.columns else { return Ok(schema.column_ids()) };
+        let mut ids = Vec::with_capacity(names.len());
+        for name in names {
+            let id = schema.find(name)?.id;
+            if ids.contains(&id) {
+                return Err(invalid!("column {name:?} is asked for twice").into());
+            }
+            ids.push(id);
+        }
+        Ok(ids)
+    }
+}

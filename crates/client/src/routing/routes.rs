@@ -1,0 +1,126 @@
+//! The cached directory of one table.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use ninecell_model::wire::{Call, Describe, Description, Refusal};
+use ninecell_model::{NodeId, Region, RegionKind, Span, Table, TableMap};
+use parking_lot::RwLock;
+
+use super::{Retry, Router};
+use crate::Result;
+
+/// The nodes teach a stale client too, so it does not wait long for the meta group.
+const REFRESH_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// Sends requests to the regions of one table, and learns from their refusals.
+pub struct Routes {
+    router: Arc<Router>,
+    table: Arc<Table>,
+    map: RwLock<Arc<TableMap>>,
+}
+
+impl Routes {
+    /// Routes that start from `description`.
+    pub fn new(router: Arc<Router>, description: Description) -> Self {
+        let map = router.absorb(description);
+        Self { router, table: map.table.clone(), map: RwLock::new(Arc::new(map)) }
+    }
+
+    /// The connections.
+    pub fn router(&self) -> &Router {
+        &self.router
+    }
+
+    /// The table.
+    pub fn table(&self) -> &Arc<Table> {
+        &self.table
+    }
+
+    /// The regions, as last known.
+    pub fn map(&self) -> Arc<TableMap> {
+        self.map.read().clone()
+    }
+
+    /// Takes in whatever of `regions` is news.
+    pub fn learn<'a>(&self, regions: impl IntoIterator<Item = &'a Region>) {
+        let mut map = self.map.write();
+        for region in regions {
+            Arc::make_mut(&mut map).learn(region);
+        }
+    }
+
+    /// Takes in what the meta group knows.
+    pub async fn refresh(&self, retry: &mut Retry) -> Result<()> {
+        let description = self.router.ask_meta(&Describe(self.table.name.clone()), retry).await?;
+        self.learn(self.router.absorb(description).regions().map(Arc::as_ref));
+        Ok(())
+    }
+
+    /// Learns from `node` refusing a request for `span` of `region`, so that the next attempt goes better.
+    pub async fn heed(&self, region: &Region, span: &Span, node: NodeId, refusal: &Refusal) {
+        self.router.revise(region, node, refusal);
+        if let Refusal::Moved(regions) = refusal {
+            self.learn(regions);
+            let is_stale = |(_, known): &(Span, Arc<Region>)| known.epoch <= region.epoch;
+            if self.map().directory(region.kind).overlapping(span).iter().any(is_stale) {
+                let _ = self.refresh(&mut Retry::new(REFRESH_TIMEOUT)).await;
+            }
+        }
+    }
+
+    /// Sends a request to each region of `kind` that `request` has one for, all at once.
+    ///
+    /// A span that is refused is cut again by the directory and retried. The spans that come back, in key
+    /// order, tile all those for which there was a request.
+    pub async fn scatter<C: Call>(
+        &self,
+        kind: RegionKind,
+        whole: Span,
+        mut retry: Retry,
+        request: impl Fn(&Region, &Span) -> Option<C>,
+    ) -> Vec<(Span, Result<(Arc<Region>, C::Reply)>)> {
+        let mut done = Vec::new();
+        let mut open = vec![whole];
+        while !open.is_empty() {
+            let map = self.map();
+            let pieces = open.iter().flat_map(|span| map.directory(kind).cut(span));
+            let calls: Vec<_> =
+                pieces.filter_map(|(span, region)| Some((request(region, &span)?, span, region))).collect();
+            let attempts = calls.into_iter().map(|(call, span, region)| {
+                let retry = &retry;
+                async move {
+                    let attempt = async {
+                        let node = self.router.leader(region);
+                        let reply = self.router.ask(node, &call).await;
+                        if let Err(refusal) = &reply {
+                            self.heed(region, &span, node, refusal).await;
+                        }
+                        reply.map(|reply| (region.clone(), reply))
+                    };
+                    (retry.attempt(attempt).await, span)
+                }
+            });
+            let replies = join_all(attempts.collect::<Vec<_>>()).await;
+            open.clear();
+            for (reply, span) in replies {
+                match reply {
+                    Ok(Ok(reply)) => done.push((span, Ok(reply))),
+                    Ok(Err(refusal)) => match retry.note(refusal) {
+                        Ok(()) => open.push(span),
+                        Err(error) => done.push((span, Err(error))),
+                    },
+                    Err(error) => done.push((span, Err(error))),
+                }
+            }
+            if !open.is_empty()
+                && let Err(error) = retry.pause().await
+            {
+                done.extend(open.drain(..).map(|span| (span, Err(error.clone()))));
+            }
+        }
+        done.sort_by(|(a, _), (b, _)| a.start.cmp(&b.start));
+        done
+    }
+}

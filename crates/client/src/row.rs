@@ -1,0 +1,156 @@
+//! Rows on their way in and on their way out.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use ninecell_geo::Point;
+use ninecell_model::{Batch, Column, ColumnId, InputError, Schema, Table, Value, invalid, value_at};
+
+use crate::Result;
+
+/// A whole row to be stored. Columns that are not set are NULL.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Row {
+    id: Value,
+    position: Point,
+    fields: Vec<(Cow<'static, str>, Value)>,
+}
+
+impl Row {
+    /// The row of `id`, at `position`.
+    pub fn new(id: impl Into<Value>, position: Point) -> Self {
+        Self { id: id.into(), position, fields: Vec::new() }
+    }
+
+    /// Sets a column. The value is converted to the column's type where nothing is lost.
+    #[must_use]
+    pub fn set(mut self, column: impl Into<Cow<'static, str>>, value: impl Into<Value>) -> Self {
+        self.fields.push((column.into(), value.into()));
+        self
+    }
+
+    /// Fills `values` with a value of the right type for each of the schema's columns.
+    pub(crate) fn arrange(self, schema: &Schema, values: &mut Vec<Option<Value>>) -> Result<(), InputError> {
+        let (lon, lat) = schema.position().ok_or_else(|| invalid!("the table has no position"))?;
+        values.clear();
+        values.resize(schema.columns().len(), None);
+        let mut set = |column: &Column, value: Value| {
+            let place = schema.columns().partition_point(|other| other.id < column.id);
+            let previous = values[place].replace(typed(column, value)?);
+            previous.map_or(Ok(()), |_| Err(invalid!("column {:?} is given twice", column.name)))
+        };
+        set(id_column(schema)?, self.id)?;
+        set(schema.column(lon), self.position.lon().into())?;
+        set(schema.column(lat), self.position.lat().into())?;
+        self.fields.into_iter().try_for_each(|(name, value)| set(schema.find(&name)?, value))
+    }
+}
+
+pub(crate) fn id_column(schema: &Schema) -> Result<&Column, InputError> {
+    match schema.primary_key() {
+        &[id] => Ok(schema.column(id)),
+        _ => Err(invalid!("the table's id has several columns")),
+    }
+}
+
+/// `value` in the type of `column`.
+pub(crate) fn typed(column: &Column, value: Value) -> Result<Value, InputError> {
+    if value.data_type() == Some(column.data_type) && !matches!(value, Value::Json(_)) {
+        return Ok(value);
+    }
+    value.convert(column.data_type).map_err(|error| invalid!("column {:?}: {error}", column.name))
+}
+
+/// A row that was read. It shares memory with the rows that arrived with it.
+#[derive(Clone)]
+pub struct Record {
+    page: Arc<Page>,
+    row: usize,
+}
+
+/// Rows that arrived together, whose first `width` columns were asked for.
+pub(crate) struct Page {
+    table: Arc<Table>,
+    rows: Batch,
+    width: usize,
+}
+
+impl Page {
+    /// Checks that `rows` begins with `columns`.
+    pub(crate) fn new(table: &Arc<Table>, columns: &[ColumnId], rows: Batch) -> Result<Arc<Self>> {
+        let expected = columns.iter().map(|&id| (id, table.schema.column(id).data_type.arrow()));
+        let found = rows.columns().iter().map(|(id, array)| (*id, array.data_type().clone()));
+        if !rows.is_empty() && !found.take(columns.len()).eq(expected) {
+            return Err(crate::Error::Failed("a node sent other columns than were asked for".into()));
+        }
+        Ok(Arc::new(Self { table: table.clone(), rows, width: columns.len() }))
+    }
+
+    pub(crate) fn records(self: Arc<Self>) -> impl Iterator<Item = Record> {
+        (0..self.rows.len()).map(move |row| Record { page: self.clone(), row })
+    }
+}
+
+impl Record {
+    /// The value of a column as a Rust type: `bool`, `i64`, `f64`, `String`, [`Decimal`](crate::Decimal),
+    /// or an `Option` of one of them where it may be NULL.
+    pub fn get<T: TryFrom<Value, Error = InputError>>(&self, column: &str) -> Result<T> {
+        T::try_from(self.value(column)?).map_err(|error| invalid!("column {column:?}: {error}").into())
+    }
+
+    /// The value of a column of any type.
+    pub fn value(&self, column: &str) -> Result<Value> {
+        let column = self.page.table.schema.find(column)?;
+        Ok(self.by_id(column.id).ok_or_else(|| invalid!("the query left out column {:?}", column.name))?)
+    }
+
+    /// The columns that were asked for, in order, with their values.
+    pub fn fields(&self) -> impl Iterator<Item = (&Column, Value)> {
+        self.page.rows.columns()[..self.page.width].iter().map(|(id, array)| {
+            let column = self.page.table.schema.column(*id);
+            (column, value_at(array, column.data_type, self.row))
+        })
+    }
+
+    /// The id, unless the query left it out.
+    pub fn id(&self) -> Option<Value> {
+        self.by_id(id_column(&self.page.table.schema).ok()?.id)
+    }
+
+    /// The position, unless the query left out `lon` or `lat`.
+    pub fn position(&self) -> Option<Point> {
+        let (lon, lat) = self.page.table.schema.position()?;
+        Point::new(self.float(lon)?, self.float(lat)?).ok()
+    }
+
+    /// The distance from the point of a nearest query. Other queries have none.
+    pub fn distance_meters(&self) -> Option<f64> {
+        self.float(ColumnId::DISTANCE)
+    }
+
+    /// What a nearest query orders its rows by: the distance, whose bits sort as it does, and the id.
+    pub(crate) fn rank(&self) -> (u64, &[u8]) {
+        use arrow_array::cast::AsArray;
+        let rows = &self.page.rows;
+        let id = rows.array(ColumnId::TAIL).as_binary::<i32>().value(self.row);
+        (rows.floats(ColumnId::DISTANCE)[self.row].to_bits(), id)
+    }
+
+    fn float(&self, id: ColumnId) -> Option<f64> {
+        self.page.rows.get(id).map(|_| self.page.rows.floats(id)[self.row])
+    }
+
+    fn by_id(&self, id: ColumnId) -> Option<Value> {
+        let data_type = self.page.table.schema.column(id).data_type;
+        self.page.rows.get(id).map(|array| value_at(array, data_type, self.row))
+    }
+}
+
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let distance = self.distance_meters().map(|meters| (Schema::DISTANCE_NAME, Value::Float(meters)));
+        let fields = self.fields().map(|(column, value)| (column.name.as_str(), value));
+        f.debug_map().entries(fields.chain(distance)).finish()
+    }
+}

@@ -1,0 +1,213 @@
+//! Makes calls.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+use quinn::{ClientConfig, Connection, Endpoint};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+use crate::certificates::node_name;
+use crate::frames::{Inbox, Outbox};
+use crate::transport::{Tls, bind, settings};
+use crate::{Caller, Context, Credentials, FRAME_BYTES_MAX, Lane, NetError, Service};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// After a failure, a call waits only this long for a node, and the attempt goes on without it.
+const SUSPECT_TIMEOUT: Duration = Duration::from_millis(50);
+
+/// The way to a cluster's nodes. Connections are made when needed, and made again when lost.
+pub struct Network {
+    dialer: Arc<Dialer>,
+    peers: Vec<Peer>,
+    local: OnceLock<(u32, Weak<dyn Service>)>,
+}
+
+struct Dialer {
+    config: ClientConfig,
+    endpoints: Mutex<HashMap<IpAddr, Endpoint>>,
+}
+
+type Dialing = Shared<BoxFuture<'static, Result<Arc<Link>, NetError>>>;
+
+struct Peer {
+    node: u32,
+    address: String,
+    link: Mutex<Option<Dialing>>,
+    is_suspect: AtomicBool,
+}
+
+struct Link {
+    connection: Connection,
+    outbox: Outbox,
+    calls: Arc<Mutex<Calls>>,
+}
+
+#[derive(Default)]
+struct Calls {
+    last: u64,
+    waiting: HashMap<u64, oneshot::Sender<Bytes>>,
+    is_closed: bool,
+}
+
+impl Network {
+    /// A network of nodes, each with its `host:port`.
+    pub fn new(
+        credentials: &Credentials,
+        nodes: impl IntoIterator<Item = (u32, String)>,
+    ) -> Result<Self, NetError> {
+        let dialer = Dialer { config: Tls::new(credentials)?.client()?, endpoints: Mutex::default() };
+        let peer = |(node, address)| Peer { node, address, link: Mutex::default(), is_suspect: false.into() };
+        Ok(Self {
+            dialer: Arc::new(dialer),
+            peers: nodes.into_iter().map(peer).collect(),
+            local: OnceLock::new(),
+        })
+    }
+
+    /// From now on, calls to `node` go straight to `service`, which is in this process.
+    pub fn set_local(&self, node: u32, service: Weak<dyn Service>) {
+        self.local.get_or_init(|| (node, service));
+    }
+
+    /// The nodes' numbers.
+    pub fn nodes(&self) -> impl Iterator<Item = u32> + '_ {
+        self.peers.iter().map(|peer| peer.node)
+    }
+
+    /// Sends a request and waits for its reply, for as long as the node shows signs of life.
+    /// After an error the request may or may not have been carried out.
+    pub async fn call(&self, node: u32, lane: Lane, request: Vec<u8>) -> Result<Bytes, NetError> {
+        if request.len() > FRAME_BYTES_MAX {
+            return Err(NetError(format!(
+                "a request of {} bytes; the limit is {FRAME_BYTES_MAX}",
+                request.len()
+            )));
+        }
+        if let Some(service) =
+            self.local.get().filter(|(own, _)| *own == node).and_then(|(_, own)| own.upgrade())
+        {
+            return Ok(service.answer(Caller::Node, request.into()).await.into());
+        }
+        let peer = self.peers.iter().find(|peer| peer.node == node);
+        let peer = peer.ok_or_else(|| NetError(format!("the address of node {node} is not configured")))?;
+        let reply = async { peer.link(&self.dialer).await?.call(lane, request).await }.await;
+        peer.is_suspect.store(reply.is_err(), Ordering::Relaxed);
+        reply.context(format_args!("cannot reach node {node} at {}", peer.address))
+    }
+}
+
+impl Peer {
+    async fn link(&self, dialer: &Arc<Dialer>) -> Result<Arc<Link>, NetError> {
+        let dialing = {
+            let mut current = self.link.lock();
+            match current.as_ref().map(|dialing| (dialing, dialing.peek())) {
+                Some((_, Some(Ok(link)))) if !link.calls.lock().is_closed => return Ok(link.clone()),
+                Some((dialing, None)) => dialing.clone(),
+                _ => {
+                    let dialing = dialer.clone().dial(self.node, self.address.clone()).boxed().shared();
+                    tokio::spawn(dialing.clone());
+                    current.insert(dialing).clone()
+                }
+            }
+        };
+        let patience = if self.is_suspect.load(Ordering::Relaxed) { SUSPECT_TIMEOUT } else { Duration::MAX };
+        timeout(patience, dialing).await.unwrap_or_else(|_| Err(no_answer()))
+    }
+}
+
+fn no_answer() -> NetError {
+    NetError("it does not answer".into())
+}
+
+impl Dialer {
+    async fn dial(self: Arc<Self>, node: u32, address: String) -> Result<Arc<Link>, NetError> {
+        let found = tokio::net::lookup_host(address).await.context("cannot look it up")?;
+        let remote = preferred(found).ok_or_else(|| NetError("its name has no address".into()))?;
+        let local = match (remote.is_ipv4(), remote.ip().is_loopback()) {
+            (true, true) => IpAddr::from(Ipv4Addr::LOCALHOST),
+            (true, false) => Ipv4Addr::UNSPECIFIED.into(),
+            (false, true) => Ipv6Addr::LOCALHOST.into(),
+            (false, false) => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        let connecting = self.endpoint(local)?.connect(remote, &node_name(node)).context("cannot connect")?;
+        let connection = timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| no_answer())?;
+        Ok(Arc::new(Link::new(connection.context("the handshake failed")?)))
+    }
+
+    fn endpoint(&self, local: IpAddr) -> Result<Endpoint, NetError> {
+        let mut endpoints = self.endpoints.lock();
+        if let Some(endpoint) = endpoints.get(&local) {
+            return Ok(endpoint.clone());
+        }
+        let address = SocketAddr::new(local, 0);
+        let mut config = self.config.clone();
+        config.transport_config(settings(address));
+        let mut endpoint = bind(address, None)?;
+        endpoint.set_default_client_config(config);
+        Ok(endpoints.entry(local).or_insert(endpoint).clone())
+    }
+}
+
+/// Which of a name's addresses is used, by the node that listens and by its callers: the first of IPv4,
+/// or else the first.
+pub fn preferred(addresses: impl Iterator<Item = SocketAddr>) -> Option<SocketAddr> {
+    addresses.min_by_key(SocketAddr::is_ipv6)
+}
+
+impl Link {
+    fn new(connection: Connection) -> Self {
+        let calls = Arc::new(Mutex::default());
+        tokio::spawn(read_replies(connection.clone(), Arc::clone(&calls)));
+        Self { outbox: Outbox::new(&connection), connection, calls }
+    }
+
+    async fn call(&self, lane: Lane, request: Vec<u8>) -> Result<Bytes, NetError> {
+        let (sender, reply) = oneshot::channel();
+        {
+            let mut calls = self.calls.lock();
+            calls.last += 1;
+            let call = calls.last;
+            if calls.is_closed {
+                drop(sender);
+            } else {
+                calls.waiting.insert(call, sender);
+                self.outbox.send(lane, call, request);
+            }
+        }
+        reply.await.map_err(|_| {
+            let reason = self.connection.close_reason().map(|reason| reason.to_string());
+            NetError(format!("the connection was lost: {}", reason.unwrap_or_default()))
+        })
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.connection.close(0u8.into(), b"");
+    }
+}
+
+async fn read_replies(connection: Connection, calls: Arc<Mutex<Calls>>) {
+    while let Ok(stream) = connection.accept_uni().await {
+        let (connection, calls) = (connection.clone(), calls.clone());
+        tokio::spawn(async move {
+            let mut inbox = Inbox::new(stream);
+            while let Some((call, reply)) = inbox.next().await {
+                // The caller may have stopped waiting.
+                let _ = calls.lock().waiting.remove(&call).map(|caller| caller.send(reply));
+            }
+            connection.close(0u8.into(), b"a stream broke");
+        });
+    }
+    let mut calls = calls.lock();
+    calls.is_closed = true;
+    calls.waiting.clear();
+}
