@@ -1,16 +1,114 @@
 //! Expressions over a row.
+//!
+//! An expression is a flat list of operations on a stack, in postfix order. The wire encoding has no
+//! limit on depth, so a tree would let one message overflow a node's call stack.
+
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ColumnId;
+use crate::{ColumnId, DataType, Value};
 
-/// An expression whose names are resolved and whose types are checked.
+/// An expression whose names are resolved. Any list can arrive on the wire, so evaluation checks it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Expr(Vec<ColumnId>);
+pub struct Expr(Vec<Op>);
+
+/// One step. It takes its operands off the stack, the last one topmost, and pushes its result.
+/// A NULL operand gives NULL, unless the variant says otherwise.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Op {
+    /// A column's value.
+    Column(ColumnId),
+    /// A constant other than NULL.
+    Literal(Value),
+    /// The NULL of a type.
+    Null(DataType),
+    /// Compares two values of one type, two numbers, or a date and a timestamp.
+    Compare(Comparison),
+    /// Combines two numbers. Overflow and division by zero are errors.
+    Arithmetic(Arithmetic),
+    /// True if both conditions are, and false if either is, even beside NULL.
+    And,
+    /// False if both conditions are, and true if either is, even beside NULL.
+    Or,
+    /// The opposite of a condition.
+    Not,
+    /// Leaves a condition on the stack. While it is there, arithmetic skips the rows in which it has
+    /// this value, so that the left side of `And` or `Or` keeps the right side from failing.
+    Guard(bool),
+    /// Whether a value is NULL. Never NULL itself.
+    IsNull,
+    /// Whether a condition has this value. Never NULL.
+    Is(bool),
+    /// Whether a value of this type is in the set.
+    In(DataType, Set),
+    /// Whether text matches a pattern.
+    Like {
+        /// `%` stands for any text, `_` for one character, and `\` makes the next character plain.
+        pattern: String,
+        /// Whether a letter matches its other case too.
+        ignore_case: bool,
+    },
+}
+
+/// How two values are to be ordered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Comparison {
+    /// `=`
+    Equal,
+    /// `<>`
+    NotEqual,
+    /// `<`
+    Less,
+    /// `<=`
+    LessOrEqual,
+    /// `>`
+    Greater,
+    /// `>=`
+    GreaterOrEqual,
+}
+
+/// How two numbers are combined.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Arithmetic {
+    /// `+`
+    Add,
+    /// `-`
+    Subtract,
+    /// `*`
+    Multiply,
+    /// `/`, which truncates if both are ints.
+    Divide,
+    /// `%`, which has the sign of the first.
+    Remainder,
+}
+
+/// Constants of one type. Decoding puts them in order, so a lookup need not trust the sender.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Set {
+    /// Bools, ints, dates, timestamps, the units of decimals, or the bits of floats with zero unsigned.
+    Numbers(BTreeSet<i128>),
+    /// Texts.
+    Texts(BTreeSet<String>),
+}
 
 impl Expr {
+    /// The expression that these steps compute. They should leave one value on the stack.
+    pub fn new(ops: Vec<Op>) -> Self {
+        Self(ops)
+    }
+
+    /// The steps, in order.
+    pub fn ops(&self) -> &[Op] {
+        &self.0
+    }
+
     /// The columns that the expression reads, each once.
     pub fn columns(&self) -> Vec<ColumnId> {
-        self.0.clone()
+        let read = self.0.iter().filter_map(|op| if let Op::Column(id) = op { Some(*id) } else { None });
+        let mut ids: Vec<_> = read.collect();
+        ids.sort_unstable();
+        ids.dedup();
+        ids
     }
 }
