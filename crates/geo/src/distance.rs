@@ -35,7 +35,13 @@ impl Origin {
     /// The distance to a position.
     #[inline]
     pub fn distance_meters(&self, lon: f64, lat: f64) -> f64 {
-        meters(self.haversine(lon_gap(lon, self.point.lon()), lat - self.point.lat(), lat))
+        let lon_gap = lon_gap(lon, self.point.lon());
+        let haversine = self.haversine(lon_gap, lat - self.point.lat(), lat);
+        if haversine < 0.99 {
+            return meters(haversine);
+        }
+        // Near the antipode the formula is off by decimetres, so the distance is measured from there.
+        meters(1.0) - meters(self.haversine(180.0 - lon_gap, lat + self.point.lat(), lat))
     }
 
     /// No position in `rect` is nearer than this.

@@ -21,6 +21,8 @@ mod neighbourhood;
 mod point;
 mod polygon;
 mod shape;
+#[cfg(test)]
+mod tests;
 
 pub use area::{Area, VERTICES_MAX};
 pub use cell::{Cell, Rect};

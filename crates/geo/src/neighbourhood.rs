@@ -58,6 +58,8 @@ impl Neighbourhood {
         let lat_gap = (lat - middle.south).min(middle.north - lat) + height;
         let lon_gap = (lon - middle.west).min(middle.east - lon) + 2.0 * height;
         let to_meridian = (origin.cos_lat * lon_gap.min(90.0).to_radians().sin()).asin();
-        to_meridian.min(lat_gap.to_radians()) * EARTH_RADIUS_METERS * (1.0 - 1e3 * SLACK)
+        let meters = to_meridian.min(lat_gap.to_radians()) * EARTH_RADIUS_METERS;
+        // At a pole, other cells hold positions at distance zero, so the bound has to fall below zero.
+        (meters * (1.0 - 1e3 * SLACK)).next_down()
     }
 }
