@@ -116,6 +116,14 @@ impl Directory {
             }
         }
         entries.sort_by(|(a, _), (b, _)| Key::cmp(&a.start, &b.start));
+        // A region that replaces several entries, as after a merge, must not be listed once for each.
+        entries.dedup_by(|(later, region), (earlier, same)| {
+            let joins = Arc::ptr_eq(region, same);
+            if joins {
+                earlier.end = later.end.take();
+            }
+            joins
+        });
         self.entries = entries;
         true
     }

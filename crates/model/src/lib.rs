@@ -12,6 +12,8 @@ mod keying;
 pub mod limits;
 mod packing;
 mod schema;
+#[cfg(test)]
+mod tests;
 mod value;
 pub mod wire;
 

@@ -226,6 +226,9 @@ impl<'a> Input<'a> {
             INT => Arc::new(Int64Array::new(self.integers(unbiased)?.into(), nulls)),
             UNSIGNED => Arc::new(UInt64Array::new(self.integers(|number| number)?.into(), nulls)),
             FLOAT => Arc::new(Float64Array::new(self.floats()?.into(), nulls)),
+            DECIMAL if scale > Decimal::DIGITS_MAX => {
+                return Err(malformed(format!("decimals of {scale} places")));
+            }
             DECIMAL => {
                 let halves = self.integers(unbiased)?.into_iter().zip(self.integers(unbiased)?);
                 let units = halves.map(|(high, low)| i128::from(high) << 64 | i128::from(low as u64));

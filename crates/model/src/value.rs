@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, SecondsFormat};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, SecondsFormat};
 use serde::{Deserialize, Serialize};
 
 use crate::{InputError, invalid};
@@ -81,9 +81,7 @@ impl DataType {
             Self::Bool => bare.to_ascii_lowercase().parse().ok().map(Value::Bool),
             Self::Int => bare.parse().ok().map(Value::Int),
             Self::Float => bare.parse().ok().filter(|number: &f64| number.is_finite()).map(Value::Float),
-            Self::Decimal { scale } => {
-                Decimal::parse(bare).and_then(|d| d.rescale(scale)).map(Value::Decimal)
-            }
+            Self::Decimal { scale } => Decimal::parse_at(bare, scale).map(Value::Decimal),
             Self::Text => Some(Value::Text(text.to_owned())),
             Self::Date => parse_date(bare).map(|date| Value::Date(date.to_epoch_days())),
             Self::Timestamp => parse_timestamp(bare).map(Value::Timestamp),
@@ -115,7 +113,8 @@ impl DataType {
 
 fn parse_date(text: &str) -> Option<NaiveDate> {
     // A year of two digits would be read as lying in the first century.
-    NaiveDate::parse_from_str(text, "%Y-%m-%d").ok().filter(|_| text.find('-') == Some(4))
+    let has_whole_year = text.bytes().take_while(u8::is_ascii_digit).count() == 4;
+    NaiveDate::parse_from_str(text, "%Y-%m-%d").ok().filter(|_| has_whole_year)
 }
 
 fn parse_timestamp(text: &str) -> Option<i64> {
@@ -129,7 +128,10 @@ fn parse_timestamp(text: &str) -> Option<i64> {
             _ => Some(DateTime::parse_from_str(&text, &format!("{format} %#z")).ok()?.to_utc()),
         }
     })?;
-    (instant.timestamp_subsec_nanos() % 1000 == 0).then(|| instant.timestamp_micros())
+    let fraction = time.split_once('.').map_or("", |(_, fraction)| fraction);
+    let is_exact = fraction.bytes().take_while(u8::is_ascii_digit).skip(6).all(|digit| digit == b'0');
+    // A zone can carry an instant into a year whose text could not be read back.
+    (is_exact && (0..=9999).contains(&instant.year())).then(|| instant.timestamp_micros())
 }
 
 impl FromStr for DataType {
@@ -175,6 +177,13 @@ impl Decimal {
             format!("{whole}{fraction}").parse().ok().filter(|_| !fraction.starts_with(['+', '-']))?;
         let scale = u8::try_from(fraction.len()).ok()?;
         Self { units, scale }.rescale(scale)
+    }
+
+    /// Reads a number as having `scale` places. Zeros beyond them do not count towards its digits.
+    fn parse_at(text: &str, scale: u8) -> Option<Self> {
+        let needed = text.find('.').map_or(text.len(), |point| point + 1 + usize::from(scale.max(1)));
+        let end = text.trim_end_matches('0').len().max(needed).min(text.len());
+        Self::parse(&text[..end])?.rescale(scale)
     }
 
     /// The same number with `scale` places, or `None` if a digit would be lost.
@@ -226,7 +235,18 @@ impl Value {
             (&Self::Int(whole), DataType::Float) => {
                 (whole as f64 as i128 == i128::from(whole)).then_some(Self::Float(whole as f64))
             }
-            (Self::Int(_) | Self::Float(_) | Self::Decimal(_), DataType::Int | DataType::Decimal { .. })
+            // The text of a large float is rounded to the fewest digits that identify it.
+            (&Self::Float(number), DataType::Int) => {
+                i64::try_from(number as i128).ok().filter(|_| number.fract() == 0.0).map(Self::Int)
+            }
+            (Self::Float(number), DataType::Decimal { .. }) => return to.parse(&number.to_string()),
+            (Self::Decimal(_), DataType::Float) => {
+                to.parse(&self.to_string()).ok().filter(|float| float.convert(from).as_ref() == Ok(self))
+            }
+            (Self::Decimal(decimal), DataType::Int) => {
+                decimal.rescale(0).and_then(|whole| whole.units.try_into().ok()).map(Self::Int)
+            }
+            (Self::Int(_) | Self::Decimal(_), DataType::Decimal { .. })
             | (Self::Date(_), DataType::Timestamp)
             | (Self::Text(_), DataType::Date | DataType::Timestamp | DataType::Decimal { .. }) => {
                 return to.parse(&self.to_string());
