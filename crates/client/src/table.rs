@@ -54,9 +54,7 @@ impl Table {
         ids.into_iter().try_for_each(|id| builder.push(&typed(column, id.into())?))?;
         let ids = builder.finish();
         let ids = Batch::new(ids.len(), vec![(column.id, ids)]);
-        let chunks =
-            (0..ids.len()).step_by(GET_IDS_MAX).map(|first| first..ids.len().min(first + GET_IDS_MAX));
-        let gets: Vec<_> = chunks.map(|chunk| self.get_chunk(ids.slice(chunk))).collect();
+        let gets: Vec<_> = ids.chunks(GET_IDS_MAX, usize::MAX).map(|chunk| self.get_chunk(chunk)).collect();
         stream::iter(gets).buffered(GETS_IN_FLIGHT).try_concat().await
     }
 

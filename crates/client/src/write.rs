@@ -1,6 +1,6 @@
 //! Puts and deletes.
 
-use std::ops::{Deref, Range};
+use std::ops::Deref;
 use std::time::Duration;
 
 use ninecell_model::limits::{WRITE_BYTES_MAX, WRITE_ROWS_MAX};
@@ -120,8 +120,8 @@ impl Table {
     async fn write_valid(&self, change: Change, rows: Batch, columns: &[ColumnId]) -> Outcomes {
         let mut outcomes = Vec::with_capacity(rows.len());
         // Chunks go one after another, so that repeats of an id keep their order.
-        for chunk in chunks(&rows) {
-            outcomes.extend(self.write_chunk(change, rows.slice(chunk), columns).await);
+        for chunk in rows.chunks(WRITE_ROWS_MAX, WRITE_BYTES_MAX) {
+            outcomes.extend(self.write_chunk(change, chunk, columns).await);
         }
         Outcomes(outcomes)
     }
@@ -171,22 +171,4 @@ fn among(accepted: Vec<Result<(), InputError>>, outcomes: Outcomes) -> Outcomes 
         outcomes.next().expect("each accepted row has an outcome")
     };
     Outcomes(accepted.into_iter().map(next).collect())
-}
-
-/// Cuts `rows` so that no request passes a limit.
-fn chunks(rows: &Batch) -> Vec<Range<usize>> {
-    let size = rows.row_sizer();
-    let mut chunks: Vec<Range<usize>> = Vec::new();
-    let mut bytes = 0;
-    for row in 0..rows.len() {
-        bytes += size(row);
-        match chunks.last_mut() {
-            Some(chunk) if chunk.len() < WRITE_ROWS_MAX && bytes <= WRITE_BYTES_MAX => chunk.end += 1,
-            _ => {
-                chunks.push(row..row + 1);
-                bytes = size(row);
-            }
-        }
-    }
-    chunks
 }

@@ -101,6 +101,9 @@ impl Batch {
     /// Only these rows.
     #[must_use]
     pub fn slice(&self, rows: Range<usize>) -> Self {
+        if rows == (0..self.rows) {
+            return self.clone();
+        }
         self.map(rows.len(), |_, array| array.slice(rows.start, rows.len()))
     }
 
@@ -157,12 +160,36 @@ impl Batch {
     }
 
     /// A function that gives the decoded size of one row.
-    pub fn row_sizer(&self) -> impl Fn(usize) -> usize {
+    pub(crate) fn row_sizer(&self) -> impl Fn(usize) -> usize {
         let fixed: usize = self.columns.iter().map(|(_, array)| width(array)).sum();
         let variable: Vec<_> = self.columns.iter().filter_map(|(_, array)| offsets(array)).collect();
         move |row| {
             fixed + variable.iter().map(|offsets| (offsets[row + 1] - offsets[row]) as usize).sum::<usize>()
         }
+    }
+
+    /// How many of the first rows fit in `bytes_max`. The first row always does.
+    fn rows_within(&self, bytes_max: usize) -> usize {
+        let (size, mut bytes) = (self.row_sizer(), 0);
+        let overflows = |row: &usize| {
+            bytes += size(*row);
+            bytes > bytes_max && *row > 0
+        };
+        (0..self.rows).find(overflows).unwrap_or(self.rows)
+    }
+
+    /// Cuts the rows into slices of at most `rows_max` rows and about `bytes_max` bytes.
+    pub fn chunks(&self, rows_max: usize, bytes_max: usize) -> impl Iterator<Item = Batch> + '_ {
+        let mut start = 0;
+        std::iter::from_fn(move || {
+            let mut chunk =
+                Some(self.slice(start..self.rows.min(start + rows_max))).filter(|chunk| !chunk.is_empty())?;
+            if chunk.bytes() > bytes_max {
+                chunk = chunk.slice(0..chunk.rows_within(bytes_max));
+            }
+            start += chunk.len();
+            Some(chunk)
+        })
     }
 
     /// Encodes the rows.
@@ -203,8 +230,12 @@ impl<'a> Keys<'a> {
     /// The rows that lie in `span`, if the keys are sorted.
     pub fn within(&self, span: &Span) -> Range<usize> {
         let seek = |key: KeyRef<'_>| {
-            let first = self.heads.partition_point(|&head| head < key.head);
-            (first..self.heads.len()).find(|&row| self.get(row) >= key).unwrap_or(self.heads.len())
+            let (mut low, mut high) = (0, self.heads.len());
+            while low < high {
+                let middle = low.midpoint(high);
+                if self.get(middle) < key { low = middle + 1 } else { high = middle }
+            }
+            low
         };
         seek(span.start.as_ref())..span.end.as_ref().map_or(self.heads.len(), |end| seek(end.as_ref()))
     }

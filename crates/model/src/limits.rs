@@ -18,3 +18,8 @@ pub const WRITE_BYTES_MAX: usize = 4 << 20;
 pub const GET_IDS_MAX: usize = 128;
 /// The most decoded bytes in the answer to one nearest query.
 pub const NEAREST_BYTES_MAX: usize = 48 << 20;
+
+/// How many of the first `sizes` fill `bytes`: those that fit, and the one that passes it.
+pub fn filling(sizes: impl Iterator<Item = usize>, bytes: usize) -> usize {
+    sizes.scan(Some(bytes), |room, size| room.map(|left| *room = left.checked_sub(size))).count()
+}

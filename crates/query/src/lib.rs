@@ -1,5 +1,19 @@
-//! Filters, and the coprocessor that runs beside the data. Nothing here does I/O.
+//! Filters, and the coprocessor that runs beside the data. Storage is reached through [`Blocks`], and
+//! nothing here does I/O.
 
+mod bitmap;
+mod coprocessor;
 mod filter;
+mod meter;
+mod nearest;
+mod run;
+mod scan;
+mod sieve;
+mod within;
 
+pub use bitmap::Bitmap;
+pub use coprocessor::Coprocessor;
 pub use filter::{evaluate_filter, parse_filter};
+pub use meter::{Meter, Pace, Stop};
+pub use run::{BlockIndex, Blocks, Run};
+pub use scan::{Place, Scan, Stretch};

@@ -1,0 +1,53 @@
+//! Shares out the node's memory.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use tokio::sync::Notify;
+
+/// Three fifths for cached blocks, a quarter for rows that are in no file yet, and the rest for the log.
+pub(crate) struct Budget {
+    memory_bytes: usize,
+    fresh_bytes: AtomicUsize,
+    freed: Notify,
+    /// Wakes the upkeep when writes are waiting for a flush.
+    pub(crate) exhausted: Notify,
+}
+
+impl Budget {
+    pub(crate) fn new(memory_bytes: usize) -> Self {
+        Self { memory_bytes, fresh_bytes: 0.into(), freed: Notify::new(), exhausted: Notify::new() }
+    }
+
+    pub(crate) fn cache_bytes(&self) -> usize {
+        self.memory_bytes / 5 * 3
+    }
+
+    pub(crate) fn log_bytes(&self) -> usize {
+        self.memory_bytes / 20 * 3
+    }
+
+    /// Flushes begin at half of the allowance, so that they usually end before a write has to wait.
+    pub(crate) fn wants_flush(&self) -> bool {
+        self.fresh_bytes.load(Ordering::Relaxed) > self.memory_bytes / 8
+    }
+
+    /// Notes that a replica's fresh rows went from one size to another.
+    pub(crate) fn account(&self, before: usize, after: usize) {
+        self.fresh_bytes.fetch_add(after.wrapping_sub(before), Ordering::Relaxed);
+        if after < before {
+            self.freed.notify_waiters();
+        }
+    }
+
+    /// Waits until there is room for more fresh rows. Only the local disk has to work for that.
+    pub(crate) async fn room(&self) {
+        loop {
+            let freed = self.freed.notified();
+            if self.fresh_bytes.load(Ordering::Relaxed) <= self.memory_bytes / 4 {
+                return;
+            }
+            self.exhausted.notify_one();
+            freed.await;
+        }
+    }
+}

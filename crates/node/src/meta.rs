@@ -1,0 +1,108 @@
+//! Calls to the meta group, and how a new table's regions are started.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use ninecell_client::routing::Retry;
+use ninecell_model::wire::{CreateTable, Describe, Description, Refusal};
+use ninecell_model::{Region, RegionId, RegionKind, Replica, Table, TableMap, invalid};
+use ninecell_store::RowSet;
+
+use crate::catalog::Catalog;
+use crate::host::Host;
+use crate::placement;
+use crate::protocol::{Allocate, Applied, Command, Effect, MetaCommand, Report, Seed};
+use crate::state::{Role, Saved};
+
+const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Reads the catalog as of now, if this node leads the meta group.
+async fn read<T>(host: &Host, read: impl FnOnce(&Catalog) -> Result<T, Refusal>) -> Result<T, Refusal> {
+    let replica = host.replica(RegionId::META)?;
+    replica.lead().await?;
+    match &replica.state.book.lock().await.role {
+        Role::Meta(catalog) => read(catalog),
+        _ => Err(Refusal::NoReplica),
+    }
+}
+
+async fn propose(host: &Host, command: MetaCommand) -> Applied {
+    host.replica(RegionId::META)?.propose(&Command::Meta(command)).await
+}
+
+pub(crate) async fn list_tables(host: &Host) -> Result<Vec<Arc<Table>>, Refusal> {
+    read(host, |catalog| Ok(catalog.maps().map(|map| map.table.clone()).collect())).await
+}
+
+pub(crate) async fn describe(host: &Host, Describe(name): Describe) -> Result<Description, Refusal> {
+    read(host, |catalog| Ok(description(host, catalog.by_name(&name)?))).await
+}
+
+fn description(host: &Host, map: &TableMap) -> Description {
+    let leader = |region: &Arc<Region>| Some((region.id, host.replica(region.id).ok()?.leader()?));
+    Description { leaders: map.regions().filter_map(leader).collect(), map: map.clone() }
+}
+
+pub(crate) async fn create_table(host: &Host, request: CreateTable) -> Result<Description, Refusal> {
+    Table::check_name(&request.name)?;
+    if request.schema.position().is_none() {
+        return Err(invalid!("a table needs a position").into());
+    }
+    let regions =
+        read(host, |catalog| Ok(placement::first_regions(&catalog.nodes, catalog.maps().count()))).await?;
+    let table = match propose(host, MetaCommand::CreateTable(request, regions)).await? {
+        Effect::Table(table) => table,
+        other => unreachable!("a new table was applied as {other:?}"),
+    };
+    seed_unborn(host).await?;
+    read(host, |catalog| Ok(description(host, catalog.by_id(table)?))).await
+}
+
+/// Asks the nodes to start the regions of new tables. This is repeated until their leaders have reported.
+/// A node that misses it all is introduced to its replica by the leader.
+pub(crate) async fn seed_unborn(host: &Host) -> Result<(), Refusal> {
+    let seeds = read(host, |catalog| Ok(catalog.unborn())).await?;
+    let seeds: Vec<_> = seeds.into_iter().map(|(region, table)| Seed { region, table }).collect();
+    let calls =
+        seeds.iter().flat_map(|seed| seed.region.nodes().map(move |node| host.router.ask(node, seed)));
+    join_all(calls.collect::<Vec<_>>()).await;
+    Ok(())
+}
+
+pub(crate) async fn seed(host: &Arc<Host>, Seed { region, table }: Seed) -> Result<(), Refusal> {
+    let should_lead = region.replicas[0].node == host.id;
+    let role = match region.kind {
+        RegionKind::Rows => Role::Rows(Default::default()),
+        RegionKind::Ids => Role::Ids(Default::default()),
+    };
+    let replica = host.create(Saved::seed(region, Some(table), role), RowSet::default()).await?;
+    if should_lead {
+        replica.campaign().await;
+    }
+    Ok(())
+}
+
+pub(crate) async fn allocate(
+    host: &Host,
+    Allocate(parent): Allocate,
+) -> Result<(RegionId, Vec<Replica>), Refusal> {
+    let replicas =
+        read(host, |catalog| Ok(placement::right_replicas(catalog.by_id(parent.table)?, &parent))).await?;
+    match propose(host, MetaCommand::AllocateRegion).await? {
+        Effect::Region(id) => Ok((id, replicas)),
+        other => unreachable!("an allocation was applied as {other:?}"),
+    }
+}
+
+/// Tells the meta group, wherever its leader is, what `regions` now are.
+pub(crate) async fn report(host: &Host, regions: Vec<Region>) -> ninecell_client::Result<()> {
+    host.router.ask_meta(&Report(regions), &mut Retry::new(REPORT_TIMEOUT)).await
+}
+
+pub(crate) async fn learn(host: &Host, Report(regions): Report) -> Result<(), Refusal> {
+    if read(host, |catalog| Ok(regions.iter().any(|region| catalog.is_news(region)))).await? {
+        propose(host, MetaCommand::Learn(regions)).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,179 @@
+//! What nodes ask of each other, and what they put in their logs.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ninecell_model::wire::{CreateTable, Refusal, Route, Write};
+use ninecell_model::{
+    Key, NodeId, Packed, Region, RegionId, Replica, ReplicaId, Table, TableId, Version, calls,
+};
+use ninecell_store::{Entry, FileId, Manifest, Position, Vote};
+use serde::{Deserialize, Serialize};
+
+calls! {
+    128: Append => Appended,
+    129: AskVote => Ballot,
+    130: HandOver => (),
+    131: Install => Vote,
+    132: ReadFile => Bytes,
+    133: Introduce => (),
+    134: Seed => (),
+    135: Progress => Option<Position>,
+    136: Deliver => (),
+    137: Allocate => (RegionId, Vec<Replica>),
+    138: Report => (),
+}
+
+/// One replica of one region.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Address {
+    pub(crate) region: RegionId,
+    pub(crate) replica: ReplicaId,
+}
+
+/// Raft's AppendEntries, which is also its heartbeat.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Append {
+    pub(crate) to: Address,
+    pub(crate) vote: Vote,
+    pub(crate) previous: Option<Position>,
+    pub(crate) committed: Option<Position>,
+    pub(crate) entries: Vec<Entry>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Appended {
+    Through(Option<Position>),
+    Conflict { at: Position, hint: Option<Vec<Position>> },
+    HigherVote(Vote),
+}
+
+/// Raft's RequestVote, or its trial run.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct AskVote {
+    pub(crate) to: Address,
+    pub(crate) is_trial: bool,
+    pub(crate) vote: Vote,
+    pub(crate) last: Option<Position>,
+    pub(crate) handed_over_by: Option<Vote>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Ballot {
+    pub(crate) vote: Vote,
+    pub(crate) is_granted: bool,
+    pub(crate) last: Option<Position>,
+}
+
+/// Tells a replica that the leader steps down in favour of `successor`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct HandOver {
+    pub(crate) to: Address,
+    pub(crate) leader: Vote,
+    pub(crate) successor: ReplicaId,
+    pub(crate) last: Option<Position>,
+}
+
+/// Asks a replica to fetch the files of `manifest` from node `from`, and to become what it describes.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Install {
+    pub(crate) to: Address,
+    pub(crate) from: NodeId,
+    pub(crate) vote: Vote,
+    pub(crate) manifest: Manifest,
+}
+
+/// Asks for the next piece of a segment file. An empty reply marks its end.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ReadFile {
+    pub(crate) file: FileId,
+    pub(crate) offset: u64,
+}
+
+/// Tells a node that it should have a replica of this region.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Introduce(pub(crate) Region);
+
+/// Tells a node to start its replica of one of a new table's regions.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Seed {
+    pub(crate) region: Region,
+    pub(crate) table: Arc<Table>,
+}
+
+/// Asks a replica how far it has applied its log.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Progress(pub(crate) Address);
+
+/// Gives a row region its share of what an id region changed, up to and including a version.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Deliver {
+    pub(crate) route: Route,
+    pub(crate) source: RegionId,
+    pub(crate) through: Version,
+    /// Keys in order, each with the version that removed it.
+    pub(crate) removed: Option<Packed>,
+    /// Rows in key order, each with the version that created it.
+    pub(crate) added: Option<Packed>,
+}
+
+/// Asks the meta group for the id and the replicas of the right half of this region.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Allocate(pub(crate) Region);
+
+/// Tells the meta group what some regions now are.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Report(pub(crate) Vec<Region>);
+
+/// An entry of a region's log.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Command {
+    Writes(Writes),
+    Deliver(Deliver),
+    Split(SplitAt),
+    Meta(MetaCommand),
+}
+
+/// The writes that reached an id region's leader while its previous entry was under way.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Writes {
+    /// Advances the region's clock.
+    pub(crate) elapsed_ms: u32,
+    /// The changes up to this version are in their row regions.
+    pub(crate) delivered: Version,
+    pub(crate) writes: Vec<Write>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct SplitAt {
+    pub(crate) route: Route,
+    pub(crate) at: Key,
+    pub(crate) right_id: RegionId,
+    pub(crate) right_replicas: Vec<Replica>,
+    /// As in [`Writes`].
+    pub(crate) delivered: Version,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum MetaCommand {
+    /// The leader chose the regions, so that the choice may differ between releases. Apply numbers them.
+    CreateTable(CreateTable, Vec<Region>),
+    AllocateRegion,
+    Learn(Vec<Region>),
+}
+
+/// What applying a command tells its proposer. A refusal is one that every replica reaches alike.
+pub(crate) type Applied = Result<Effect, Refusal>;
+
+#[derive(Debug)]
+pub(crate) enum Effect {
+    Done,
+    /// The result of each write, none of which may be told until `version` is delivered.
+    Written {
+        version: Version,
+        results: Vec<Result<Vec<bool>, Refusal>>,
+    },
+    Split(Box<[Region; 2]>),
+    Table(TableId),
+    Region(RegionId),
+}

@@ -1,0 +1,123 @@
+//! Applies committed entries to a replica's state.
+//!
+//! Apply reads no clock and sends nothing. A refusal is part of the result, and every replica reaches the
+//! same one. A fault of this node's own stops it, before it can differ from the others.
+
+use std::io;
+use std::sync::Arc;
+
+use futures_util::{Stream, TryStreamExt};
+use ninecell_model::wire::Refusal;
+use ninecell_store::Position;
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::{LogIdOf, PayloadOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, SnapshotMeta};
+
+use super::{Types, log_id, members, position, stored_membership};
+use crate::checkpoint::{self, Checkpoint};
+use crate::pace::paced;
+use crate::protocol::{Applied, Command, Effect};
+use crate::state::{Role, State};
+use crate::{NodeError, split};
+
+pub(crate) struct Machine(pub(crate) Arc<State>);
+
+impl Machine {
+    async fn apply_entry(&self, at: Position, payload: PayloadOf<Types>) -> Result<Applied, NodeError> {
+        let state = self.0.clone();
+        state.host.budget.room().await;
+        let mut book = state.book.clone().lock_owned().await;
+        let (bytes, command) = match payload {
+            EntryPayload::Normal(proposal) => (proposal.0.len(), proposal.command()?),
+            other => {
+                if let EntryPayload::Membership(membership) = other {
+                    book.members = Some((at, members(&membership)));
+                }
+                book.applied = Some(at);
+                return Ok(Ok(Effect::Done));
+            }
+        };
+        if let Command::Split(split) = command {
+            let applied = split::apply(&state, &mut book, split).await?;
+            book.applied = Some(at);
+            return Ok(applied);
+        }
+        let apply = paced(bytes, move |meter| {
+            let view = state.view();
+            let (applied, rows) = match (&mut book.role, &command) {
+                (Role::Ids(ledger), Command::Writes(writes)) => ledger.apply(&view, writes, meter)?,
+                (Role::Rows(marks), Command::Deliver(delivery)) => marks.apply(&view, delivery, meter)?,
+                (Role::Meta(catalog), Command::Meta(command)) => (catalog.apply(command), None),
+                _ => (Err(Refusal::Invalid("the request is for another kind of region".into())), None),
+            };
+            book.applied = Some(at);
+            rows.into_iter().for_each(|rows| state.publish(&mut book, view.with_rows(rows)));
+            Ok(applied)
+        });
+        Ok(apply.await?)
+    }
+
+    fn fatal(&self, error: NodeError) -> io::Error {
+        io::Error::other(self.0.host.failure.raise(error))
+    }
+}
+
+impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = Arc<Checkpoint>;
+    type SnapshotBuilder = Arc<Checkpoint>;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)> {
+        let book = self.0.book.lock().await;
+        Ok((book.applied.map(log_id), stored_membership(book.members.clone())))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            let applied = self.apply_entry(position(entry.log_id), entry.payload).await;
+            let applied = applied.map_err(|error| self.fatal(error))?;
+            if let Some(responder) = responder {
+                responder.send(applied);
+            }
+        }
+        Ok(())
+    }
+
+    /// A snapshot is the last manifest, which the upkeep has written before it asks for one.
+    async fn get_snapshot_builder(&mut self) -> Arc<Checkpoint> {
+        self.0.checkpoint.read().clone()
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        _: &SnapshotMetaOf<Types>,
+        received: Arc<Checkpoint>,
+    ) -> io::Result<()> {
+        checkpoint::install(&self.0, received).await.map_err(|error| self.fatal(error))
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Arc<Checkpoint>>>> {
+        let checkpoint = self.0.checkpoint.read().clone();
+        Ok(checkpoint.applied.is_some().then(|| checkpoint.into_snapshot()))
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for Arc<Checkpoint> {
+    type SnapshotData = Self;
+
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Self>> {
+        Ok(self.clone().into_snapshot())
+    }
+}
+
+impl Checkpoint {
+    pub(crate) fn into_snapshot(self: Arc<Self>) -> SnapshotOf<Types, Arc<Self>> {
+        let last_membership = stored_membership(self.members.clone());
+        Snapshot {
+            meta: SnapshotMeta { last_log_id: self.applied.map(log_id), last_membership },
+            snapshot: self,
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Carries Raft's messages: both the sending and the receiving end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, ready};
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, Stream, StreamExt};
+use ninecell_model::wire::{Call, Refusal};
+use ninecell_model::{NodeId, ReplicaId};
+use ninecell_net::Lane;
+use ninecell_store::Manifest;
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::RPCOption;
+use openraft::raft::{
+    AppendEntriesRequest, AppendError, AppendResult, ConflictHint, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use openraft::type_config::alias::{SnapshotOf, VoteOf};
+use openraft::{RaftNetworkFactory, RaftNetworkV2};
+use tokio::time::timeout;
+
+use super::{Types, log_id, our_entry, our_vote, position, raft_entry, raft_vote};
+use crate::checkpoint::Checkpoint;
+use crate::host::Host;
+use crate::protocol::{Address, Append, Appended, AskVote, Ballot, HandOver, Install, Introduce};
+use crate::state::State;
+
+/// A dead node is noticed sooner, by its connection. This is for one whose disk hangs.
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const APPENDS_IN_FLIGHT: usize = 8;
+
+/// The other replicas of one region.
+pub(crate) struct Peers(pub(crate) Arc<State>);
+
+/// One of them.
+pub(crate) struct Peer {
+    state: Arc<State>,
+    node: NodeId,
+    to: Address,
+    lane: Lane,
+}
+
+impl RaftNetworkFactory<Types> for Peers {
+    type Network = Peer;
+
+    /// Appends keep their order by all taking the bulk lane.
+    async fn new_client(&mut self, replica: ReplicaId, node: &NodeId) -> Peer {
+        let to = Address { region: self.0.view().region.id, replica };
+        Peer { state: self.0.clone(), node: *node, to, lane: Lane::Bulk }
+    }
+
+    async fn new_heartbeat_client(&mut self, replica: ReplicaId, node: &NodeId) -> Peer {
+        Peer { lane: Lane::Quick, ..self.new_client(replica, node).await }
+    }
+}
+
+impl Peer {
+    async fn call<C: Call>(
+        &self,
+        lane: Lane,
+        patience: Duration,
+        call: C,
+    ) -> Result<C::Reply, RPCError<Types>> {
+        let router = &self.state.host.router;
+        let attempt = async {
+            let reply = router.ask_in(lane, self.node, &call).await;
+            if let Err(Refusal::NoReplica) = reply {
+                router.ask(self.node, &Introduce(self.state.view().region.clone())).await?;
+            }
+            reply
+        };
+        let reply = timeout(patience, attempt)
+            .await
+            .unwrap_or_else(|_| Err(Refusal::Unreachable("no answer".into())));
+        reply.map_err(|refusal| Unreachable::new(&refusal).into())
+    }
+
+    async fn send_append(
+        &self,
+        request: AppendEntriesRequest<Types>,
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        let call = Append {
+            to: self.to,
+            vote: our_vote(request.vote),
+            previous: request.prev_log_id.map(position),
+            committed: request.leader_commit.map(position),
+            entries: request.entries.into_iter().map(our_entry).collect(),
+        };
+        Ok(match self.call(self.lane, CALL_TIMEOUT, call).await? {
+            Appended::Through(last) => Ok(last.map(log_id)),
+            Appended::Conflict { at, hint } => {
+                let hint = hint.map(|hint| ConflictHint::new(hint.into_iter().map(log_id).collect()));
+                Err(AppendError::Conflict { log_id: log_id(at), hint })
+            }
+            Appended::HigherVote(vote) => Err(AppendError::HigherVote(raft_vote(vote))),
+        })
+    }
+
+    async fn send_vote(
+        &self,
+        request: VoteRequest<Types>,
+        is_trial: bool,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let call = AskVote {
+            to: self.to,
+            is_trial,
+            vote: our_vote(request.vote),
+            last: request.last_log_id.map(position),
+            handed_over_by: request.leadership_transfer_from.map(our_vote),
+        };
+        let ballot = self.call(Lane::Quick, CALL_TIMEOUT, call).await?;
+        Ok(VoteResponse::new(raft_vote(ballot.vote), ballot.last.map(log_id), ballot.is_granted))
+    }
+}
+
+type AppendStream<'s> = BoxStream<'s, Result<AppendResult<Types>, RPCError<Types>>>;
+
+impl RaftNetworkV2<Types> for Peer {
+    type SnapshotData = Arc<Checkpoint>;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        self.send_append(request).await
+    }
+
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
+        _: RPCOption,
+    ) -> BoxFuture<'s, Result<AppendStream<'s>, RPCError<Types>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        let peer = &*self;
+        ready(Ok(requests.map(move |request| peer.send_append(request)).buffered(APPENDS_IN_FLIGHT).boxed()))
+            .boxed()
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.send_vote(request, false).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.send_vote(request, true).await
+    }
+
+    /// The follower fetches the files, which last for as long as this holds the checkpoint.
+    async fn full_snapshot(
+        &mut self,
+        vote: VoteOf<Types>,
+        snapshot: SnapshotOf<Types, Arc<Checkpoint>>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let checkpoint = snapshot.snapshot;
+        let manifest = Manifest::new(checkpoint.state.clone(), &checkpoint.rows);
+        let call = Install { to: self.to, from: self.state.host.id, vote: our_vote(vote), manifest };
+        tokio::select! {
+            vote = self.call(Lane::Bulk, Duration::MAX, call) => Ok(SnapshotResponse::new(raft_vote(vote?))),
+            closed = cancel => Err(closed.into()),
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let call = HandOver {
+            to: self.to,
+            leader: our_vote(*request.from_leader()),
+            successor: *request.to_node_id(),
+            last: request.last_log_id().copied().map(position),
+        };
+        self.call(Lane::Quick, CALL_TIMEOUT, call).await.map(Ok)
+    }
+}
+
+fn stopped(error: impl ToString) -> Refusal {
+    Refusal::Busy(error.to_string())
+}
+
+pub(crate) async fn append(host: &Host, call: Append) -> Result<Appended, Refusal> {
+    let replica = host.addressee(call.to)?;
+    if !call.entries.is_empty() {
+        // Entries stay in memory until they are applied and saved, so a slow follower slows its leader.
+        let log = host.log.usage(call.to.region);
+        if log.bytes > host.budget.log_bytes() && replica.applied() < call.committed.min(log.last) {
+            return Err(Refusal::Busy("the follower is behind with its log".into()));
+        }
+    }
+    let request = AppendEntriesRequest {
+        vote: raft_vote(call.vote),
+        prev_log_id: call.previous.map(log_id),
+        leader_commit: call.committed.map(log_id),
+        entries: call.entries.into_iter().map(raft_entry).collect::<Result<_, _>>()?,
+    };
+    Ok(match replica.raft.append_entries(request).await.map_err(stopped)? {
+        Ok(last) => Appended::Through(last.map(position)),
+        Err(AppendError::Conflict { log_id, hint }) => {
+            let hint = hint.map(|hint| hint.log_ids.into_iter().map(position).collect());
+            Appended::Conflict { at: position(log_id), hint }
+        }
+        Err(AppendError::HigherVote(vote)) => Appended::HigherVote(our_vote(vote)),
+    })
+}
+
+pub(crate) async fn ask_vote(host: &Host, call: AskVote) -> Result<Ballot, Refusal> {
+    let raft = &host.addressee(call.to)?.raft;
+    let request = VoteRequest {
+        vote: raft_vote(call.vote),
+        last_log_id: call.last.map(log_id),
+        leadership_transfer_from: call.handed_over_by.map(raft_vote),
+    };
+    let reply = if call.is_trial { raft.pre_vote(request).await } else { raft.vote(request).await }
+        .map_err(stopped)?;
+    Ok(Ballot {
+        vote: our_vote(reply.vote),
+        is_granted: reply.vote_granted,
+        last: reply.last_log_id.map(position),
+    })
+}
+
+pub(crate) async fn hand_over(host: &Host, call: HandOver) -> Result<(), Refusal> {
+    let request = TransferLeaderRequest::new(raft_vote(call.leader), call.successor, call.last.map(log_id));
+    host.addressee(call.to)?.raft.handle_transfer_leader(request).await.map_err(stopped)?.map_err(stopped)
+}

@@ -1,0 +1,117 @@
+//! A running replica: its state, and the Raft group that changes it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use ninecell_model::wire::Refusal;
+use ninecell_model::{NodeId, RegionId, ReplicaId};
+use ninecell_store::{Position, RowSet};
+use openraft::async_runtime::WatchReceiver;
+use openraft::errors::ForwardToLeader;
+use openraft::{LinearizerOption, RaftMetrics};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::NodeError;
+use crate::host::Host;
+use crate::protocol::{Applied, Command};
+use crate::raft::{self, LEASE, LogStore, Machine, Peers, Proposal, Raft, Types};
+use crate::state::{Saved, State, View};
+use crate::write::Writer;
+
+/// A leader that is cut off would otherwise keep its callers waiting for ever.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
+const CAMPAIGN_TIME: Duration = Duration::from_millis(400);
+const CAMPAIGN_PAUSE: Duration = Duration::from_millis(20);
+
+pub(crate) struct Replica {
+    pub(crate) region: RegionId,
+    pub(crate) raft: Raft,
+    pub(crate) state: Arc<State>,
+    /// Only id regions use it.
+    pub(crate) writer: Writer,
+    /// Held while a snapshot is being fetched.
+    pub(crate) receiving: Mutex<()>,
+}
+
+impl Replica {
+    /// The future is boxed because it recurs: a running replica starts another when it splits.
+    pub(crate) fn start(
+        host: Arc<Host>,
+        saved: Saved,
+        rows: RowSet,
+    ) -> BoxFuture<'static, Result<Arc<Self>, NodeError>> {
+        Box::pin(async move {
+            let region = saved.region.id;
+            let id = saved.region.replica_on(host.id);
+            let id =
+                id.ok_or_else(|| NodeError(format!("region {region} has no replica on node {}", host.id)))?;
+            let log = LogStore::new(host.log.clone(), region);
+            log.begin_at(saved.book.applied).await.map_err(|error| NodeError(error.to_string()))?;
+            let state = Arc::new(State::new(host, saved, rows));
+            let raft = Raft::new(id, raft::config(), Peers(state.clone()), log, Machine(state.clone())).await;
+            let raft = raft.map_err(|error| NodeError(format!("cannot start region {region}: {error}")))?;
+            Ok(Arc::new(Self { region, raft, state, writer: Writer::new(), receiving: Mutex::default() }))
+        })
+    }
+
+    pub(crate) async fn stop(&self) {
+        let _ = self.raft.shutdown().await;
+    }
+
+    /// A view with every write acknowledged so far, if this replica leads.
+    ///
+    /// The caller checks its keys against this very view, since a split may have given some away.
+    pub(crate) async fn lead(&self) -> Result<Arc<View>, Refusal> {
+        let barrier = self.raft.get_local_read_linearizer(LinearizerOption::new(Some(LEASE), true)).await;
+        let barrier = barrier.map_err(|error| self.not_leader(error.forward_to_leader()))?;
+        match barrier.try_await_ready(&self.raft, Some(COMMIT_TIMEOUT)).await {
+            Ok(Ok(_)) => Ok(self.state.view()),
+            Ok(Err(_)) => Err(Refusal::Busy(format!("region {} is catching up with its log", self.region))),
+            Err(_) => Err(Refusal::NotLeader(None)),
+        }
+    }
+
+    /// Commits and applies `command`. After a refusal to lead or a time-out, it may still take effect.
+    pub(crate) async fn propose(&self, command: &Command) -> Applied {
+        match timeout(COMMIT_TIMEOUT, self.raft.client_write(Proposal::new(command))).await {
+            Ok(Ok(response)) => response.data,
+            Ok(Err(error)) => Err(self.not_leader(error.forward_to_leader())),
+            Err(_) => Err(Refusal::Busy(format!("region {} is slow to commit", self.region))),
+        }
+    }
+
+    /// Stands for election until there is a leader, which spares a new region an election timeout.
+    pub(crate) async fn campaign(&self) {
+        let end = Instant::now() + CAMPAIGN_TIME;
+        while self.leader().is_none() && Instant::now() < end && self.raft.trigger().elect(true).await.is_ok()
+        {
+            let elected = self.raft.wait(Some(CAMPAIGN_PAUSE));
+            if elected.metrics(|metrics| metrics.current_leader.is_some(), "a leader").await.is_err() {
+                sleep(Duration::from_millis(1)).await;
+            }
+        }
+    }
+
+    /// The node that this replica believes to lead.
+    pub(crate) fn leader(&self) -> Option<NodeId> {
+        self.node_of(self.metrics(|metrics| metrics.current_leader)?)
+    }
+
+    pub(crate) fn applied(&self) -> Option<Position> {
+        self.metrics(|metrics| metrics.last_applied.map(raft::position))
+    }
+
+    pub(crate) fn metrics<T>(&self, read: impl FnOnce(&RaftMetrics<Types>) -> T) -> T {
+        read(&self.raft.metrics().borrow_watched())
+    }
+
+    fn node_of(&self, id: ReplicaId) -> Option<NodeId> {
+        self.state.view().region.replicas.iter().find(|replica| replica.id == id).map(|replica| replica.node)
+    }
+
+    fn not_leader(&self, hint: Option<&ForwardToLeader<Types>>) -> Refusal {
+        Refusal::NotLeader(hint.and_then(|hint| self.node_of(hint.leader_id?)))
+    }
+}

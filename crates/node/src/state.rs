@@ -1,0 +1,140 @@
+//! What a replica is, apart from Raft.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ninecell_model::wire::{Refusal, Route};
+use ninecell_model::{NodeId, Region, ReplicaId, Schema, Table, codec};
+use ninecell_store::{Position, RowSet};
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+
+use crate::catalog::Catalog;
+use crate::checkpoint::Checkpoint;
+use crate::delivery::Marks;
+use crate::host::Host;
+use crate::ledger::Ledger;
+
+/// Every region begins as if this entry had been applied and purged. So a replica that lacks the region's
+/// first rows cannot be caught up from the log, and gets a snapshot.
+pub(crate) const SEED: Position = Position { term: 1, index: 1 };
+
+/// The state of one replica.
+pub(crate) struct State {
+    pub(crate) host: Arc<Host>,
+    view: RwLock<Arc<View>>,
+    /// Whoever changes the view holds this too.
+    pub(crate) book: Arc<Mutex<Book>>,
+    /// What the manifest on disk says.
+    pub(crate) checkpoint: RwLock<Arc<Checkpoint>>,
+    /// Held while a manifest is being prepared. It is taken before the book.
+    pub(crate) saving: Mutex<()>,
+}
+
+/// What reads see: the span and the rows of one moment.
+#[derive(Clone)]
+pub(crate) struct View {
+    pub(crate) region: Region,
+    /// The meta group has none, and nor has a replica that waits for its first snapshot.
+    pub(crate) table: Option<Arc<Table>>,
+    pub(crate) rows: RowSet,
+}
+
+/// The rest of what the log determines.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Book {
+    pub(crate) applied: Option<Position>,
+    pub(crate) members: Option<(Position, Members)>,
+    pub(crate) role: Role,
+}
+
+/// A Raft membership.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Members {
+    /// One set, or two during a change.
+    pub(crate) voters: Vec<BTreeSet<ReplicaId>>,
+    pub(crate) nodes: BTreeMap<ReplicaId, NodeId>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Role {
+    /// The replica votes, and waits for a snapshot.
+    Empty,
+    Meta(Catalog),
+    Ids(Ledger),
+    Rows(Marks),
+}
+
+/// What a manifest holds besides the rows.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Saved {
+    pub(crate) region: Region,
+    pub(crate) table: Option<Arc<Table>>,
+    pub(crate) book: Book,
+}
+
+impl Saved {
+    /// The first state of a region, which is the same on each of its replicas.
+    pub(crate) fn seed(region: Region, table: Option<Arc<Table>>, role: Role) -> Self {
+        let nodes: BTreeMap<_, _> =
+            region.replicas.iter().map(|replica| (replica.id, replica.node)).collect();
+        let members = Members { voters: vec![nodes.keys().copied().collect()], nodes };
+        Self { region, table, book: Book { applied: Some(SEED), members: Some((SEED, members)), role } }
+    }
+
+    pub(crate) fn empty(region: Region) -> Self {
+        Self { region, table: None, book: Book { applied: None, members: None, role: Role::Empty } }
+    }
+
+    pub(crate) fn encode(&self) -> Bytes {
+        codec::encode(self).into()
+    }
+}
+
+impl State {
+    /// `rows` are those that were saved with `saved`.
+    pub(crate) fn new(host: Arc<Host>, saved: Saved, rows: RowSet) -> Self {
+        let checkpoint = Checkpoint::new(&saved, rows.clone());
+        Self {
+            host,
+            view: RwLock::new(Arc::new(View { region: saved.region, table: saved.table, rows })),
+            book: Arc::new(Mutex::new(saved.book)),
+            checkpoint: RwLock::new(Arc::new(checkpoint)),
+            saving: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn view(&self) -> Arc<View> {
+        self.view.read().clone()
+    }
+
+    /// Shows `view` to the reads that begin from now on. The book proves that the caller holds its lock.
+    pub(crate) fn publish(&self, _locked: &mut Book, view: View) {
+        let fresh_bytes = view.rows.fresh_bytes();
+        let old = std::mem::replace(&mut *self.view.write(), Arc::new(view));
+        self.host.budget.account(old.rows.fresh_bytes(), fresh_bytes);
+    }
+}
+
+impl View {
+    /// The schema of a region that holds rows.
+    pub(crate) fn schema(&self) -> Result<&Schema, Refusal> {
+        let table = self.table.as_ref().ok_or_else(|| Refusal::Invalid("the region holds no rows".into()))?;
+        Ok(&table.schema)
+    }
+
+    /// Refuses a request that was meant for the region as it once was. The leader fills in what it knows.
+    pub(crate) fn check(&self, route: Route) -> Result<(), Refusal> {
+        if route == self.region.route() { Ok(()) } else { Err(self.moved()) }
+    }
+
+    pub(crate) fn moved(&self) -> Refusal {
+        Refusal::Moved(vec![self.region.clone()])
+    }
+
+    pub(crate) fn with_rows(&self, rows: RowSet) -> Self {
+        Self { region: self.region.clone(), table: self.table.clone(), rows }
+    }
+}

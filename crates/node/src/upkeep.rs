@@ -1,0 +1,195 @@
+//! What a node does without being asked: it saves and compacts its replicas, purges their logs, and sees
+//! to the duties of those that lead.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ninecell_model::{Epoch, RegionId};
+use ninecell_store::{Effort, LogUse, Position};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use crate::host::Host;
+use crate::pace::blocking;
+use crate::protocol::{Address, Progress};
+use crate::replica::Replica;
+use crate::state::Role;
+use crate::{NodeError, checkpoint, meta, write};
+
+const TICK: Duration = Duration::from_millis(100);
+const DUTY_PAUSE: Duration = Duration::from_millis(300);
+const SWEEP_PAUSE: Duration = Duration::from_secs(1);
+const SAVES_AT_ONCE: usize = 2;
+
+/// A replica that has applied nothing for this long is compacted thoroughly.
+const QUIET: Duration = Duration::from_secs(2);
+/// These bound the fresh rows of one replica, and what a restart has to replay.
+const FRESH_BYTES_MAX: usize = 48 << 20;
+const UNSAVED_ENTRIES_MAX: u64 = 20_000;
+const LOG_FILES_BEHIND_MAX: u64 = 8;
+/// Leadership goes only to a replica that has no more than this many entries left to apply.
+const SUCCESSOR_LAG_MAX: u64 = 16;
+
+/// What the upkeep remembers of one replica.
+struct Record {
+    applied: Option<Position>,
+    changed_at: Instant,
+    /// It was compacted thoroughly, and has applied nothing since.
+    is_settled: bool,
+    is_saving: bool,
+    /// When its duties are next due. They are under way if this is `None`.
+    duties_at: Option<Instant>,
+    reported: Option<Epoch>,
+}
+
+#[derive(Default)]
+struct Upkeep {
+    records: HashMap<RegionId, Record>,
+    saves: JoinSet<RegionId>,
+    duties: JoinSet<(RegionId, Option<Epoch>)>,
+}
+
+pub(crate) async fn run(host: Arc<Host>) {
+    let mut upkeep = Upkeep::default();
+    let mut sweep_at = Instant::now();
+    loop {
+        upkeep.tick(&host).await;
+        if sweep_at <= Instant::now() {
+            let own = host.clone();
+            let _ = blocking(move || own.store.sweep()).await.map_err(|error| host.failure.raise(error));
+            sweep_at = Instant::now() + SWEEP_PAUSE;
+        }
+        tokio::select! {
+            () = sleep(TICK) => {}
+            () = host.budget.exhausted.notified() => {}
+            Some(Ok(region)) = upkeep.saves.join_next() => upkeep.record(region).is_saving = false,
+        }
+    }
+}
+
+impl Upkeep {
+    fn record(&mut self, region: RegionId) -> &mut Record {
+        self.records.entry(region).or_insert_with(|| Record {
+            applied: None,
+            changed_at: Instant::now(),
+            is_settled: false,
+            is_saving: false,
+            duties_at: Some(Instant::now()),
+            reported: None,
+        })
+    }
+
+    async fn tick(&mut self, host: &Arc<Host>) {
+        let now = Instant::now();
+        while let Some(Ok((region, reported))) = self.duties.try_join_next() {
+            let record = self.record(region);
+            (record.duties_at, record.reported) = (Some(now + DUTY_PAUSE), reported);
+        }
+        let survey = |replica: Arc<Replica>| {
+            (replica.state.view().rows.fresh_bytes(), host.log.usage(replica.region), replica)
+        };
+        let mut replicas: Vec<_> = host.replicas().into_iter().map(survey).collect();
+        replicas.sort_by_key(|(fresh_bytes, log, _)| std::cmp::Reverse(fresh_bytes + log.bytes));
+        let log_is_full =
+            replicas.iter().map(|(_, log, _)| log.bytes).sum::<usize>() > host.budget.log_bytes();
+
+        for (fresh_bytes, log, replica) in replicas {
+            if let Err(fault) = replica.metrics(|metrics| metrics.running_state.clone()) {
+                host.failure.raise(NodeError(format!("region {} stopped: {fault}", replica.region)));
+            }
+            let must_purge = log_is_full || log.files_behind > LOG_FILES_BEHIND_MAX;
+            let has_slot = self.saves.len() < SAVES_AT_ONCE;
+            let (applied, saved) = (replica.applied(), replica.state.checkpoint.read().applied);
+            let record = self.record(replica.region);
+            if record.applied != applied {
+                (record.applied, record.changed_at, record.is_settled) = (applied, now, false);
+            }
+            let is_idle = now - record.changed_at >= DUTY_PAUSE;
+            let is_quiet = now - record.changed_at >= QUIET;
+
+            let unsaved = index(applied).saturating_sub(index(saved));
+            let is_pressed = (fresh_bytes > 0 && host.budget.wants_flush())
+                || fresh_bytes > FRESH_BYTES_MAX
+                || unsaved > UNSAVED_ENTRIES_MAX
+                || (unsaved > 0 && must_purge && log.purged >= saved);
+            let effort = if is_quiet && !record.is_settled {
+                Some(Effort::Thorough)
+            } else {
+                is_pressed.then_some(Effort::Steady)
+            };
+            let effort = effort.filter(|_| has_slot && !record.is_saving);
+            record.is_settled |= effort == Some(Effort::Thorough);
+            let effort =
+                effort.filter(|&effort| unsaved > 0 || replica.state.view().rows.needs_compaction(effort));
+            record.is_saving |= effort.is_some();
+
+            let reported = record.reported;
+            if replica.raft.is_leader() && record.duties_at.take_if(|due| *due <= now).is_some() {
+                let replica = replica.clone();
+                self.duties.spawn(async move { (replica.region, lead(&replica, reported, is_idle).await) });
+            }
+            purge(&replica, log, must_purge).await;
+            if let Some(effort) = effort {
+                self.saves.spawn(async move {
+                    match checkpoint::save(&replica.state, effort).await {
+                        Ok(()) => drop(replica.raft.trigger().snapshot().await),
+                        Err(error) => drop(replica.state.host.failure.raise(error)),
+                    }
+                    replica.region
+                });
+            }
+        }
+    }
+}
+
+fn index(position: Option<Position>) -> u64 {
+    position.map_or(0, |position| position.index)
+}
+
+/// Purges the entries that are saved. A leader keeps those that a follower lacks, until it `must` not.
+async fn purge(replica: &Replica, log: LogUse, must: bool) {
+    let (saved, everywhere) = replica.metrics(|metrics| {
+        let matched = metrics.replication.iter().flat_map(|followers| followers.values());
+        (metrics.snapshot.map_or(0, |id| id.index), matched.map(|id| id.map_or(0, |id| id.index)).min())
+    });
+    let purged = index(log.purged);
+    let through = everywhere
+        .filter(|&everywhere| everywhere > purged || !must)
+        .map_or(saved, |everywhere| saved.min(everywhere));
+    if through > purged {
+        let _ = replica.raft.trigger().purge_log(through).await;
+    }
+}
+
+/// The duties of a leader. Any that fails is tried again soon. Returns the epoch that the meta group knows.
+async fn lead(replica: &Replica, mut reported: Option<Epoch>, is_idle: bool) -> Option<Epoch> {
+    let (host, region) = (&replica.state.host, replica.state.view().region.clone());
+    if region.id == RegionId::META {
+        let _ = meta::seed_unborn(host).await;
+    } else if reported != Some(region.epoch) && meta::report(host, vec![region.clone()]).await.is_ok() {
+        reported = Some(region.epoch);
+    }
+
+    // Changes that an earlier leader left, or whose delivery no later write has logged.
+    if is_idle
+        && matches!(&replica.state.book.lock().await.role, Role::Ids(ledger) if !ledger.pending.is_empty())
+    {
+        let _ = write::pause(replica).await;
+    }
+
+    let preferred = region.replicas[0];
+    if preferred.node != host.id {
+        let own = index(replica.applied());
+        let theirs = host
+            .router
+            .ask(preferred.node, &Progress(Address { region: region.id, replica: preferred.id }))
+            .await;
+        if theirs.is_ok_and(|theirs| {
+            theirs.is_some() && index(theirs) + if is_idle { 0 } else { SUCCESSOR_LAG_MAX } >= own
+        }) {
+            let _ = replica.raft.trigger().transfer_leader(preferred.id).await;
+        }
+    }
+    reported
+}

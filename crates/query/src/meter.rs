@@ -1,0 +1,77 @@
+//! Keeps long work off the threads that serve the network.
+//!
+//! Work is first tried where it arrives, under a [brief](Pace::Brief) meter that stops it if it needs the
+//! disk or runs long. It is then done again on a thread that may block. So work must have no effects.
+
+use std::cell::Cell;
+
+use ninecell_model::InputError;
+use ninecell_model::wire::Refusal;
+
+/// About a millisecond.
+const BRIEF_WORK_MAX: usize = 250_000;
+
+/// What a piece of work may do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    /// Use cached blocks only, and not many.
+    Brief,
+    /// Read from disk, and cache what is read.
+    Patient,
+    /// Read from disk, and cache nothing, as each block is needed once.
+    Sweeping,
+}
+
+/// Why work ended without a result.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Stop {
+    /// It needs more than a brief meter allows.
+    #[error("the work would block")]
+    WouldBlock,
+    /// The request is at fault.
+    #[error(transparent)]
+    Invalid(#[from] InputError),
+    /// This node's disk is at fault.
+    #[error("{0}")]
+    Storage(String),
+}
+
+impl From<Stop> for Refusal {
+    fn from(stop: Stop) -> Self {
+        match stop {
+            Stop::Invalid(error) => error.into(),
+            Stop::WouldBlock | Stop::Storage(_) => Self::Failed(stop.to_string()),
+        }
+    }
+}
+
+/// Counts work, in units of about one test of a point.
+#[derive(Debug)]
+pub struct Meter {
+    pace: Pace,
+    spent: Cell<usize>,
+}
+
+impl Meter {
+    /// A meter that has counted nothing.
+    pub fn new(pace: Pace) -> Self {
+        Self { pace, spent: Cell::new(0) }
+    }
+
+    /// What the work may do.
+    pub fn pace(&self) -> Pace {
+        self.pace
+    }
+
+    /// The work so far.
+    pub fn spent(&self) -> usize {
+        self.spent.get()
+    }
+
+    /// Counts work that is about to be done.
+    #[inline]
+    pub fn charge(&self, work: usize) -> Result<(), Stop> {
+        self.spent.set(self.spent().saturating_add(work));
+        if self.pace == Pace::Brief && self.spent() > BRIEF_WORK_MAX { Err(Stop::WouldBlock) } else { Ok(()) }
+    }
+}

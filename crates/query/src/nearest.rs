@@ -1,0 +1,167 @@
+//! Finds the nearest rows: nine cells, widened until exact.
+//!
+//! The cells begin at the level where the point's own holds about k rows. Among them the search always
+//! opens the cell that could be nearest, quarters it if it has many rows, and skips it if it cannot beat
+//! the k-th distance. Nine cells alone can be wrong, as a nearer row may lie just outside. So while the
+//! k-th distance exceeds the distance to their rim, the search goes on with nine larger cells.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+
+use arrow_array::Float64Array;
+use ninecell_geo::{Cell, Neighbourhood, Origin, Point};
+use ninecell_model::limits::{NEAREST_BYTES_MAX, NEAREST_MAX};
+use ninecell_model::wire::Found;
+use ninecell_model::{ColumnId, Span, invalid};
+
+use crate::sieve::Sieve;
+use crate::{Place, Scan, Stop, Stretch};
+
+const LEAF_ROWS: usize = 32;
+/// A filter costs little for each row but something for each call, and leaves fewer rows to measure.
+const FILTERED_LEAF_ROWS: usize = 512;
+const STEP_ROWS_MAX: usize = 2_048;
+const DISTANCE_WORK: usize = 10;
+
+struct Search<'a, 'b> {
+    scan: &'a mut Scan<'b>,
+    sieve: Sieve<'a>,
+    origin: Origin,
+    k: usize,
+    /// No row farther than this can be in the answer.
+    bound_meters: f64,
+    /// Rows and the bits of their distances, which sort as the distances do.
+    best: Vec<(u64, Place)>,
+    /// How many of them are sorted.
+    settled: usize,
+}
+
+pub(crate) fn nearest<'a>(
+    scan: &'a mut Scan<'_>,
+    sieve: Sieve<'a>,
+    span: &Span,
+    (point, k, radius_meters): (Point, usize, f64),
+    columns: &[ColumnId],
+) -> Result<Found, Stop> {
+    if !(1..=NEAREST_MAX).contains(&k) || radius_meters.is_nan() || radius_meters < 0.0 {
+        return Err(invalid!("k must be between 1 and {NEAREST_MAX}, and the distance zero or more").into());
+    }
+    let whole = scan.within(span)?;
+    let origin = Origin::new(point);
+    let mut level = density_level(scan, &whole, point, if sieve.has_filter() { 8 * k } else { k })?;
+    let mut search =
+        Search { scan, sieve, origin, k, bound_meters: radius_meters, best: Vec::new(), settled: 0 };
+    let mut searched: Option<Neighbourhood> = None;
+    level = level.max(Neighbourhood::covering(&origin, radius_meters).level());
+    loop {
+        let nine = Neighbourhood::around(point, level);
+        search.explore(&whole, nine.cells(), searched.as_ref().map_or(&[], Neighbourhood::cells))?;
+        if nine.clearance_meters(&origin) >= search.bound_meters {
+            return search.finish(span, columns, level);
+        }
+        let enough = Neighbourhood::covering(&origin, search.bound_meters).level();
+        let next = if search.best.len() == k { enough } else { enough.max(level - 2) };
+        (level, searched) = (next.min(level - 1), Some(nine));
+    }
+}
+
+/// The finest level at which the point's cell holds about `rows` rows, judging by the largest run.
+fn density_level(scan: &mut Scan<'_>, whole: &Stretch, point: Point, rows: usize) -> Result<u8, Stop> {
+    let runs = scan.readers.iter_mut().zip(&whole.0);
+    let Some((reader, all)) = runs.max_by_key(|(_, all)| all.len()) else { return Ok(0) };
+    let head = point.geohash();
+    let middle = reader.seek(head, all)?;
+    let mut shared_bits = 0;
+    for row in [middle.wrapping_sub(rows), middle + rows].into_iter().filter(|row| all.contains(row)) {
+        shared_bits = shared_bits.max((reader.head(row)? ^ head).leading_zeros());
+    }
+    Ok(shared_bits as u8 / 2)
+}
+
+impl Search<'_, '_> {
+    /// Searches `cells`, but for the smaller ones within them that are `searched` already.
+    fn explore(&mut self, whole: &Stretch, cells: &[Cell], searched: &[Cell]) -> Result<(), Stop> {
+        let leaf_rows = if self.sieve.has_filter() { FILTERED_LEAF_ROWS } else { LEAF_ROWS }.max(self.k / 16);
+        // A cell's rows are looked up when it is opened, as most of the nine never are.
+        let mut waiting: Vec<(Cell, Option<Stretch>)> = cells.iter().map(|&cell| (cell, None)).collect();
+        let least = |origin: &Origin, cell: Cell| origin.least_meters(&cell.bounds()).to_bits();
+        let mut queue: BinaryHeap<_> =
+            cells.iter().zip(0..).map(|(&cell, slot)| Reverse((least(&self.origin, cell), slot))).collect();
+
+        while let Some(Reverse((_, slot))) =
+            queue.pop().filter(|Reverse((bits, _))| *bits <= self.bound_meters.abs().to_bits())
+        {
+            let (cell, known): (Cell, _) = (waiting[slot].0, waiting[slot].1.take());
+            if searched.contains(&cell) {
+                continue;
+            }
+            let stretch = known.map_or_else(|| self.scan.clip(whole, cell), Ok)?;
+            let must_split = stretch.len() > leaf_rows || searched.iter().any(|&done| cell.contains(done));
+            let Some(children) = cell.children().filter(|_| must_split) else {
+                self.measure(stretch)?;
+                continue;
+            };
+            self.scan.meter.charge(4 * DISTANCE_WORK)?;
+            for (child, stretch) in children.into_iter().zip(self.scan.quarter(stretch, &children)?) {
+                if !stretch.is_empty() {
+                    queue.push(Reverse((least(&self.origin, child), waiting.len())));
+                    waiting.push((child, Some(stretch)));
+                }
+            }
+        }
+        self.settle()
+    }
+
+    fn measure(&mut self, mut rest: Stretch) -> Result<(), Stop> {
+        while !rest.is_empty() {
+            let step = self.scan.take_first(&mut rest, STEP_ROWS_MAX)?;
+            let reach = self.origin.reach(self.bound_meters);
+            let mut measured = 0;
+            let accept = |place, lon, lat| {
+                let meters = self.origin.distance_meters(lon, lat);
+                measured += 1;
+                if meters <= self.bound_meters {
+                    self.best.push((meters.to_bits(), place));
+                }
+            };
+            self.sieve.by_position(self.scan, &step, |lon, lat| reach.may_contain(lon, lat), accept)?;
+            self.scan.meter.charge(measured * DISTANCE_WORK)?;
+            // For a large k, sorting after every cell would cost more than the tighter bound saves.
+            if self.best.len() >= self.k && self.best.len() > self.settled + self.k / 8 {
+                self.settle()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps the k best, in order, and tightens the bound.
+    fn settle(&mut self) -> Result<(), Stop> {
+        if self.best.len() > self.settled {
+            self.scan.meter.charge(self.best.len())?;
+            self.scan.sort_ranked(&mut self.best)?;
+            self.best.truncate(self.k);
+            self.settled = self.best.len();
+        }
+        if let Some(&(bits, _)) = self.best.get(self.k - 1) {
+            self.bound_meters = f64::from_bits(bits);
+        }
+        Ok(())
+    }
+
+    fn finish(self, span: &Span, columns: &[ColumnId], level: u8) -> Result<Found, Stop> {
+        let (distances, places): (Vec<_>, Vec<_>) =
+            self.best.iter().map(|&(bits, place)| (f64::from_bits(bits), place)).unzip();
+        let rows = self.scan.gather(&places, &[columns, &[ColumnId::TAIL]].concat(), NEAREST_BYTES_MAX)?;
+        let rows = rows.ok_or_else(|| {
+            invalid!("the nearest rows take over the limit of {NEAREST_BYTES_MAX} bytes; ask for fewer rows or columns")
+        })?;
+        Ok(Found {
+            covered: span.clone(),
+            examined: self.sieve.examined,
+            matched: rows.len() as u64,
+            rows: rows.with(ColumnId::DISTANCE, Arc::new(Float64Array::from(distances))),
+            level: Some(level),
+        })
+    }
+}

@@ -1,0 +1,256 @@
+//! What a scan needs of storage, and a reader of one sorted run.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::UInt64Type;
+use arrow_buffer::ScalarBuffer;
+use ninecell_model::{Batch, ColumnId, Key, KeyRef};
+use serde::{Deserialize, Serialize};
+
+use crate::{Bitmap, Meter, Stop};
+
+/// How many loaded families a reader keeps at hand, to spare the shared cache.
+const RECENT_MAX: usize = 16;
+
+/// Immutable rows in key order, each key once, in blocks that are loaded one family at a time.
+pub trait Blocks {
+    /// Where the blocks begin.
+    fn index(&self) -> &BlockIndex;
+
+    /// The family that holds `column`, for the rows of one block.
+    fn load(&self, block: usize, column: ColumnId, meter: &Meter) -> Result<Arc<Batch>, Stop>;
+
+    /// Drops from `places` some whose head, in the sorted `heads`, no row here has.
+    fn sift(&self, heads: &[u64], places: &mut Vec<u32>, meter: &Meter) -> Result<(), Stop>;
+}
+
+/// The bounds of a run's blocks.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct BlockIndex {
+    ends: Vec<usize>,
+    first_heads: Vec<u64>,
+    last_heads: Vec<u64>,
+}
+
+impl BlockIndex {
+    /// Adds a block with these heads, of which there is at least one.
+    pub fn push(&mut self, heads: &[u64]) {
+        self.ends.push(self.rows() + heads.len());
+        self.first_heads.push(heads[0]);
+        self.last_heads.push(heads[heads.len() - 1]);
+    }
+
+    /// The number of blocks.
+    pub fn blocks(&self) -> usize {
+        self.ends.len()
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.ends.last().copied().unwrap_or(0)
+    }
+
+    /// The first block whose greatest head is `head` or more. It may be one past the last.
+    pub fn block_reaching(&self, head: u64) -> usize {
+        self.last_heads.partition_point(|&last| last < head)
+    }
+
+    /// The greatest head of a block.
+    pub fn last_head(&self, block: usize) -> u64 {
+        self.last_heads[block]
+    }
+
+    fn block_of(&self, row: usize) -> usize {
+        self.ends.partition_point(|&end| end <= row)
+    }
+
+    fn rows_of(&self, block: usize) -> Range<usize> {
+        block.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[block]
+    }
+}
+
+/// A replica's share of some sorted rows.
+#[derive(Clone)]
+pub struct Run<'a> {
+    /// The rows.
+    pub blocks: &'a dyn Blocks,
+    /// Those that belong to the replica.
+    pub rows: Range<usize>,
+    /// Those that were replaced or deleted.
+    pub dead: &'a Bitmap,
+}
+
+impl Run<'_> {
+    /// How many of `rows` are alive.
+    pub fn live(&self, rows: &Range<usize>) -> usize {
+        rows.len() - self.dead.count(rows)
+    }
+}
+
+/// One block of a run.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Block {
+    pub(crate) number: usize,
+    pub(crate) rows: Range<usize>,
+}
+
+/// Reads one run.
+pub(crate) struct Reader<'a> {
+    pub(crate) run: Run<'a>,
+    index: &'a BlockIndex,
+    meter: &'a Meter,
+    block: Block,
+    /// The heads that were searched last, and their rows.
+    heads: Option<(Range<usize>, ScalarBuffer<u64>)>,
+    recent: Vec<(usize, Arc<Batch>)>,
+}
+
+impl<'a> Reader<'a> {
+    pub(crate) fn new(run: Run<'a>, meter: &'a Meter) -> Self {
+        Self {
+            index: run.blocks.index(),
+            run,
+            meter,
+            block: Block::default(),
+            heads: None,
+            recent: Vec::new(),
+        }
+    }
+
+    /// The block that holds `row`.
+    #[inline]
+    pub(crate) fn block(&mut self, row: usize) -> Block {
+        if !self.block.rows.contains(&row) {
+            let number = self.index.block_of(row);
+            self.block = Block { number, rows: self.index.rows_of(number) };
+        }
+        self.block.clone()
+    }
+
+    /// The family that holds `column`, for the rows of one block.
+    pub(crate) fn family(&mut self, block: usize, column: ColumnId) -> Result<&Arc<Batch>, Stop> {
+        let known =
+            self.recent.iter().rposition(|(own, family)| *own == block && family.get(column).is_some());
+        if known.is_none() {
+            if self.recent.len() == RECENT_MAX {
+                self.recent.remove(0);
+            }
+            self.recent.push((block, self.run.blocks.load(block, column, self.meter)?));
+        }
+        Ok(&self.recent[known.unwrap_or(self.recent.len() - 1)].1)
+    }
+
+    /// Some columns of one block.
+    pub(crate) fn columns(&mut self, block: &Block, columns: &[ColumnId]) -> Result<Batch, Stop> {
+        let arrays = columns.iter().map(|&id| Ok((id, self.family(block.number, id)?.array(id).clone())));
+        Ok(Batch::new(block.rows.len(), arrays.collect::<Result<_, Stop>>()?))
+    }
+
+    #[inline]
+    pub(crate) fn head(&mut self, row: usize) -> Result<u64, Stop> {
+        let (first, heads) = self.heads_around(row)?;
+        Ok(heads[row - first])
+    }
+
+    pub(crate) fn tail(&mut self, row: usize) -> Result<&[u8], Stop> {
+        let block = self.block(row);
+        let tails = self.family(block.number, ColumnId::TAIL)?.array(ColumnId::TAIL);
+        Ok(tails.as_binary::<i32>().value(row - block.rows.start))
+    }
+
+    pub(crate) fn key(&mut self, row: usize) -> Result<Key, Stop> {
+        Ok(Key { head: self.head(row)?, tail: self.tail(row)?.to_vec() })
+    }
+
+    /// The first of `rows` whose head is `head` or more, or their end.
+    #[inline]
+    pub(crate) fn seek(&mut self, head: u64, rows: &Range<usize>) -> Result<usize, Stop> {
+        self.seek_by(head, rows, |heads| heads.partition_point(|&own| own < head))
+    }
+
+    /// The same, for a head that is likely to lie near the start of `rows`.
+    #[inline]
+    pub(crate) fn seek_near(&mut self, head: u64, rows: &Range<usize>) -> Result<usize, Stop> {
+        self.seek_by(head, rows, |heads| {
+            let (mut from, mut step) = (0, 8);
+            while from + step < heads.len() && heads[from + step] < head {
+                (from, step) = (from + step, step * 4);
+            }
+            from + heads[from..heads.len().min(from + step)].partition_point(|&own| own < head)
+        })
+    }
+
+    #[inline]
+    fn seek_by(
+        &mut self,
+        head: u64,
+        rows: &Range<usize>,
+        search: impl Fn(&[u64]) -> usize,
+    ) -> Result<usize, Stop> {
+        if rows.is_empty() {
+            return Ok(rows.start);
+        }
+        let at_hand = self.heads.as_ref().filter(|(own, heads)| {
+            (own.start <= rows.start || heads[0] < head)
+                && (rows.end <= own.end || head <= heads[heads.len() - 1])
+        });
+        let block_start = match at_hand {
+            Some((own, _)) => own.start,
+            None => {
+                let block = self.index.block_reaching(head);
+                if block == self.index.blocks() {
+                    return Ok(rows.end);
+                }
+                let own = self.index.rows_of(block);
+                if head <= self.index.first_heads[block] || own.start >= rows.end || own.end <= rows.start {
+                    return Ok(own.start.clamp(rows.start, rows.end));
+                }
+                self.block = Block { number: block, rows: own.clone() };
+                own.start
+            }
+        };
+        let (first, heads) = self.heads_around(block_start)?;
+        let [from, to] = [rows.start, rows.end].map(|row| row.clamp(first, first + heads.len()));
+        Ok((from + search(&heads[from - first..to - first])).clamp(rows.start, rows.end))
+    }
+
+    /// The first of `rows` whose key is `key` or more, or their end.
+    pub(crate) fn seek_key(&mut self, key: KeyRef<'_>, rows: &Range<usize>) -> Result<usize, Stop> {
+        let first = self.seek(key.head, rows)?;
+        self.seek_tail(key, first..rows.end)
+    }
+
+    /// The same, where no head of `rows` is less than the key's.
+    pub(crate) fn seek_tail(&mut self, key: KeyRef<'_>, rows: Range<usize>) -> Result<usize, Stop> {
+        if key.tail.is_empty() {
+            return Ok(rows.start);
+        }
+        let mut is_before =
+            |row: usize| Ok::<_, Stop>(self.head(row)? == key.head && self.tail(row)? < key.tail);
+        let (mut low, mut step) = (rows.start, 1);
+        while low + step <= rows.end && is_before(low + step - 1)? {
+            (low, step) = (low + step, step * 2);
+        }
+        let mut high = rows.end.min(low + step - 1);
+        while low < high {
+            let middle = low.midpoint(high);
+            if is_before(middle)? { low = middle + 1 } else { high = middle }
+        }
+        Ok(low)
+    }
+
+    /// The first row of the block that holds `row`, and the block's heads.
+    #[inline]
+    fn heads_around(&mut self, row: usize) -> Result<(usize, &[u64]), Stop> {
+        if !self.heads.as_ref().is_some_and(|(rows, _)| rows.contains(&row)) {
+            let block = self.block(row);
+            let heads = self.family(block.number, ColumnId::HEAD)?.array(ColumnId::HEAD);
+            let heads = heads.as_primitive::<UInt64Type>().values().clone();
+            self.heads = Some((block.rows, heads));
+        }
+        let (rows, heads) = self.heads.as_ref().expect("they were just loaded");
+        Ok((rows.start, heads))
+    }
+}

@@ -1,0 +1,287 @@
+//! Reads all the runs of a replica as one.
+//!
+//! A live row is in exactly one run, so nothing is merged away: a stretch of keys is a range of rows in
+//! each run, and its rows are counted, tested and picked run by run.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use ninecell_geo::Cell;
+use ninecell_model::{Batch, ColumnId, Key, KeyRef, Keys, Span};
+use smallvec::SmallVec;
+
+use crate::run::Reader;
+use crate::{Meter, Run, Stop};
+
+/// The work of finding a key in one run.
+const SEEK_WORK: usize = 20;
+/// A gather holds about this many bytes of blocks at most.
+const GATHER_BYTES_MAX: usize = 32 << 20;
+/// Runs in memory are single large blocks, and holding them costs nothing more.
+const BLOCK_BYTES_COUNTED_MAX: usize = 1 << 20;
+const MEDIAN_SAMPLES: usize = 256;
+
+/// The rows that each run has in one stretch of keys.
+#[derive(Debug, Clone, Default)]
+pub struct Stretch(pub(crate) SmallVec<[Range<usize>; 2]>);
+
+impl Stretch {
+    /// The number of rows, dead ones included.
+    pub fn len(&self) -> usize {
+        self.0.iter().map(Range::len).sum()
+    }
+
+    /// Whether there are no rows, not even dead ones.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The rows of one run.
+    pub fn rows(&self, run: usize) -> Range<usize> {
+        self.0[run].clone()
+    }
+}
+
+/// Where one row is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Place {
+    /// The run, in the order given to the scan.
+    pub run: usize,
+    /// The row within it.
+    pub row: usize,
+}
+
+/// Reads a set of runs.
+pub struct Scan<'a> {
+    pub(crate) readers: Vec<Reader<'a>>,
+    pub(crate) meter: &'a Meter,
+}
+
+impl<'a> Scan<'a> {
+    /// A scan of `runs`, the oldest first.
+    pub fn new(runs: impl IntoIterator<Item = Run<'a>>, meter: &'a Meter) -> Self {
+        Self { readers: runs.into_iter().map(|run| Reader::new(run, meter)).collect(), meter }
+    }
+
+    /// Every row.
+    pub fn everything(&self) -> Stretch {
+        Stretch(self.readers.iter().map(|reader| reader.run.rows.clone()).collect())
+    }
+
+    /// The rows in `span`.
+    pub fn within(&mut self, span: &Span) -> Result<Stretch, Stop> {
+        let mut rest = self.everything();
+        self.take_before(&mut rest, span.start.as_ref())?;
+        match &span.end {
+            Some(end) => self.take_before(&mut rest, end.as_ref()),
+            None => Ok(rest),
+        }
+    }
+
+    /// The rows of `stretch` that lie in `cell`.
+    pub(crate) fn clip(&mut self, stretch: &Stretch, cell: Cell) -> Result<Stretch, Stop> {
+        self.meter.charge(2 * SEEK_WORK * stretch.0.len())?;
+        let (first, beyond) = (cell.first_key(), cell.last_key().checked_add(1));
+        let mut clipped = stretch.clone();
+        for (reader, rows) in self.readers.iter_mut().zip(&mut clipped.0) {
+            rows.start = reader.seek(first, rows)?;
+            rows.end = beyond.map_or(Ok(rows.end), |beyond| reader.seek_near(beyond, rows))?;
+        }
+        Ok(clipped)
+    }
+
+    /// Shares the rows of one cell among its `children`.
+    pub(crate) fn quarter(&mut self, mut rest: Stretch, children: &[Cell; 4]) -> Result<[Stretch; 4], Stop> {
+        let mut before =
+            |child: Cell| self.take_before(&mut rest, KeyRef { head: child.first_key(), tail: &[] });
+        Ok([before(children[1])?, before(children[2])?, before(children[3])?, rest])
+    }
+
+    /// Takes from `rest` the rows before `key`.
+    fn take_before(&mut self, rest: &mut Stretch, key: KeyRef<'_>) -> Result<Stretch, Stop> {
+        self.meter.charge(SEEK_WORK * rest.0.len())?;
+        let mut taken = rest.clone();
+        for ((reader, rows), taken) in self.readers.iter_mut().zip(&mut rest.0).zip(&mut taken.0) {
+            rows.start = reader.seek_key(key, rows)?;
+            taken.end = rows.start;
+        }
+        Ok(taken)
+    }
+
+    /// Takes from `rest` its first keys, with no more than `rows_max` rows of any run.
+    pub fn take_first(&mut self, rest: &mut Stretch, rows_max: usize) -> Result<Stretch, Stop> {
+        match self.least_key(rest, rows_max)? {
+            Some(cut) => self.take_before(rest, cut.as_ref()),
+            None => Ok(std::mem::take(rest)),
+        }
+    }
+
+    /// The least of the keys that lie `offset` rows into each run's share of `stretch`.
+    pub(crate) fn least_key(&mut self, stretch: &Stretch, offset: usize) -> Result<Option<Key>, Stop> {
+        let mut least: Option<Key> = None;
+        for (reader, rows) in self.readers.iter_mut().zip(&stretch.0).filter(|(_, rows)| rows.len() > offset)
+        {
+            let key = reader.key(rows.start + offset)?;
+            least = least.into_iter().chain([key]).min();
+        }
+        Ok(least)
+    }
+
+    /// The number of live rows in `stretch`.
+    pub fn live(&self, stretch: &Stretch) -> usize {
+        self.readers.iter().zip(&stretch.0).map(|(reader, rows)| reader.run.live(rows)).sum()
+    }
+
+    /// Appends the live rows of `stretch` to `places`, in key order.
+    pub fn list(&mut self, stretch: &Stretch, places: &mut Vec<Place>) -> Result<(), Stop> {
+        self.meter.charge(stretch.len())?;
+        let from = places.len();
+        for (run, (reader, rows)) in self.readers.iter().zip(&stretch.0).enumerate() {
+            places.extend(
+                rows.clone().filter(|&row| !reader.run.dead.contains(row)).map(|row| Place { run, row }),
+            );
+        }
+        self.order(&mut places[from..])
+    }
+
+    /// Puts in key order places that come run after run, and are in key order within each.
+    pub(crate) fn order(&mut self, places: &mut [Place]) -> Result<(), Stop> {
+        if places.first().map(|place| place.run) == places.last().map(|place| place.run) {
+            return Ok(());
+        }
+        self.meter.charge(4 * places.len())?;
+        let mut ranked = Vec::with_capacity(places.len());
+        for &place in &*places {
+            ranked.push((self.readers[place.run].head(place.row)?, place));
+        }
+        self.sort_ranked(&mut ranked)?;
+        places.iter_mut().zip(ranked).for_each(|(slot, (_, place))| *slot = place);
+        Ok(())
+    }
+
+    /// Sorts by rank, and within one rank by the tail of the key, which is read only then.
+    pub(crate) fn sort_ranked(&mut self, ranked: &mut [(u64, Place)]) -> Result<(), Stop> {
+        ranked.sort_by_key(|&(rank, _)| rank);
+        for tied in ranked.chunk_by_mut(|a, b| a.0 == b.0).filter(|tied| tied.len() > 1) {
+            self.meter.charge(SEEK_WORK * tied.len())?;
+            let mut tails = Vec::with_capacity(tied.len());
+            for &(_, place) in &*tied {
+                tails.push((
+                    SmallVec::<[u8; 16]>::from_slice(self.readers[place.run].tail(place.row)?),
+                    place,
+                ));
+            }
+            tails.sort_by(|a, b| a.0.cmp(&b.0));
+            tied.iter_mut().zip(tails).for_each(|((_, slot), (_, place))| *slot = place);
+        }
+        Ok(())
+    }
+
+    /// The key of one row.
+    pub fn key(&mut self, place: Place) -> Result<Key, Stop> {
+        self.readers[place.run].key(place.row)
+    }
+
+    /// The live row of each of the sorted `keys`, where there is one.
+    pub fn find(&mut self, keys: Keys<'_>) -> Result<Vec<Option<Place>>, Stop> {
+        let mut found = vec![None; keys.heads.len()];
+        let mut sought = Vec::with_capacity(found.len());
+        for (run, reader) in self.readers.iter_mut().enumerate().rev() {
+            sought.clear();
+            sought.extend((0..).zip(&found).filter(|(_, found)| found.is_none()).map(|(place, _)| place));
+            self.meter.charge(2 * sought.len())?;
+            reader.run.blocks.sift(keys.heads, &mut sought, self.meter)?;
+            self.meter.charge(SEEK_WORK * sought.len())?;
+            let mut rows = reader.run.rows.clone();
+            for &place in &sought {
+                let key = keys.get(place as usize);
+                rows.start = reader.seek_near(key.head, &rows)?;
+                if rows.is_empty() || reader.head(rows.start)? != key.head {
+                    continue;
+                }
+                rows.start = reader.seek_tail(key, rows.clone())?;
+                let row = rows.start;
+                let is_live = !rows.is_empty() && !reader.run.dead.contains(row);
+                if is_live && reader.head(row)? == key.head && reader.tail(row)? == key.tail {
+                    found[place as usize] = Some(Place { run, row });
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// Reads `columns` for the first of `places`: all of them, or as many as memory comfortably holds.
+    pub fn gather_some(&mut self, places: &[Place], columns: &[ColumnId]) -> Result<Batch, Stop> {
+        self.meter.charge(places.len() * columns.len())?;
+        let mut sources = Vec::new();
+        let mut numbers = BTreeMap::new();
+        let mut latest: SmallVec<[(Range<usize>, usize); 4]> =
+            smallvec::smallvec![(0..0, 0); self.readers.len()];
+        let mut picks = Vec::with_capacity(places.len());
+        let mut bytes = 0;
+        for &Place { run, row } in places {
+            if !latest[run].0.contains(&row) {
+                let block = self.readers[run].block(row);
+                let number = *numbers.entry((run, block.number)).or_insert(sources.len());
+                if number == sources.len() {
+                    if bytes > GATHER_BYTES_MAX {
+                        break;
+                    }
+                    let source = self.readers[run].columns(&block, columns)?;
+                    bytes += source.bytes().min(BLOCK_BYTES_COUNTED_MAX);
+                    sources.push(source);
+                }
+                latest[run] = (block.rows, number);
+            }
+            picks.push((latest[run].1, row - latest[run].0.start));
+        }
+        Ok(Batch::interleave(&sources.iter().collect::<Vec<_>>(), &picks))
+    }
+
+    /// Reads `columns` for all of `places`, or returns `None` if they take more than `bytes_max`.
+    /// With no places, the batch has no columns.
+    pub fn gather(
+        &mut self,
+        places: &[Place],
+        columns: &[ColumnId],
+        bytes_max: usize,
+    ) -> Result<Option<Batch>, Stop> {
+        let (mut pieces, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        while rows < places.len() && bytes <= bytes_max {
+            let piece = self.gather_some(&places[rows..], columns)?;
+            (rows, bytes) = (rows + piece.len(), bytes + piece.bytes());
+            pieces.push(piece);
+        }
+        Ok((bytes <= bytes_max).then(|| match pieces.len() {
+            1 => pieces.remove(0),
+            _ => Batch::concat(&pieces.iter().collect::<Vec<_>>()),
+        }))
+    }
+
+    /// A short key with about half of the live rows on either side, if there are two.
+    pub fn median(&mut self) -> Result<Option<Key>, Stop> {
+        let mut samples = Vec::new();
+        for reader in &mut self.readers {
+            let rows = reader.run.rows.clone();
+            let step = rows.len().div_ceil(MEDIAN_SAMPLES).max(1);
+            for slice in rows.clone().step_by(step).map(|first| first..rows.end.min(first + step)) {
+                if let Some(row) = slice.clone().find(|&row| !reader.run.dead.contains(row)) {
+                    samples.push((reader.key(row)?, reader.run.live(&slice)));
+                }
+            }
+        }
+        samples.sort_unstable();
+        let mut before_middle = samples.iter().map(|(_, rows)| rows).sum::<usize>() / 2;
+        let middle = samples.iter().position(|(_, rows)| {
+            before_middle.checked_sub(*rows).map(|left| before_middle = left).is_none()
+        });
+        let middle = middle.unwrap_or(0).max(1);
+        Ok(samples.get(middle).map(|(key, _)| {
+            // The fewest characters of a geohash that still come after the previous sample.
+            let previous = samples[middle - 1].0.head;
+            let mut prefixes =
+                (1..=12).map(|characters| key.head & u64::MAX << (64 - 5 * characters)).chain([key.head]);
+            prefixes.find(|&prefix| prefix > previous).map_or_else(|| key.clone(), Key::first_of)
+        }))
+    }
+}

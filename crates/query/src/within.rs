@@ -1,0 +1,147 @@
+//! Finds the rows in an area, by walking the quadtree and the sorted keys together.
+//!
+//! A cell that is wholly inside needs no geometry, and a count of it reads no rows. A cell on the boundary
+//! is quartered until it has few rows, which then meet only that cell's edges. Cells come in key order, so
+//! the walk can stop when a page is full, and a later request can go on from the next key.
+
+use ninecell_geo::{Cell, Overlap, Patch, Shape};
+use ninecell_model::wire::Found;
+use ninecell_model::{ColumnId, Key, Span};
+
+use crate::sieve::Sieve;
+use crate::{Place, Scan, Stop, Stretch};
+
+const PAGE_ROWS_MAX: usize = 32_768;
+const PAGE_BYTES_MAX: usize = 2 << 20;
+/// A page ends after some tens of milliseconds, so that an abandoned query stops soon.
+const PAGE_WORK_MAX: usize = 8_000_000;
+/// A page can end after this many rows of one cell.
+const STEP_ROWS_MAX: usize = 2_048;
+const CELL_WORK: usize = 16;
+
+/// What a walk does with the rows that match.
+#[derive(Clone, Copy)]
+pub(crate) enum Wanted<'a> {
+    Count,
+    Rows { columns: &'a [ColumnId], limit: u64 },
+}
+
+struct Walk<'a, 'b> {
+    scan: &'a mut Scan<'b>,
+    sieve: Sieve<'a>,
+    wanted: Wanted<'a>,
+    work_max: usize,
+    is_full: bool,
+    matched: u64,
+    places: Vec<Place>,
+    /// The first key that did not fit the page. The walk is over once it is known.
+    resume: Option<Key>,
+}
+
+pub(crate) fn within<'a>(
+    scan: &'a mut Scan<'_>,
+    sieve: Sieve<'a>,
+    span: &Span,
+    shape: &Shape,
+    wanted: Wanted<'a>,
+) -> Result<Found, Stop> {
+    let whole = scan.within(span)?;
+    let work_max = scan.meter.spent() + PAGE_WORK_MAX;
+    let mut walk =
+        Walk { scan, sieve, wanted, work_max, is_full: false, matched: 0, places: Vec::new(), resume: None };
+    for &cell in shape.cells() {
+        if span.intersection(&Span::of_heads(cell.first_key(), cell.last_key())).is_some() {
+            walk.visit(cell, shape.patch(), |scan| scan.clip(&whole, cell))?;
+        }
+    }
+    walk.finish(span)
+}
+
+impl Walk<'_, '_> {
+    fn visit(
+        &mut self,
+        cell: Cell,
+        parent: &Patch,
+        rows: impl FnOnce(&mut Scan<'_>) -> Result<Stretch, Stop>,
+    ) -> Result<(), Stop> {
+        if self.resume.is_some() {
+            return Ok(());
+        }
+        self.scan.meter.charge(CELL_WORK + parent.cost())?;
+        let patch = match parent.narrow(cell) {
+            Overlap::Outside => return Ok(()),
+            Overlap::Inside => None,
+            Overlap::Partly(patch) => Some(patch),
+        };
+        let stretch = rows(self.scan)?;
+        match patch {
+            Some(patch) if stretch.len() > patch.points_per_leaf() => self.descend(cell, &patch, stretch),
+            patch => self.take(stretch, patch.as_ref()),
+        }
+    }
+
+    fn descend(&mut self, cell: Cell, patch: &Patch, stretch: Stretch) -> Result<(), Stop> {
+        let Some(children) = cell.children() else { return self.take(stretch, Some(patch)) };
+        for (child, stretch) in children.into_iter().zip(self.scan.quarter(stretch, &children)?) {
+            if !stretch.is_empty() {
+                self.visit(child, patch, |_| Ok(stretch))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Tests the rows of one cell. Without a patch, the cell is inside the area.
+    fn take(&mut self, mut rest: Stretch, patch: Option<&Patch>) -> Result<(), Stop> {
+        while !rest.is_empty() {
+            if self.is_full {
+                self.resume = self.scan.least_key(&rest, 0)?;
+                break;
+            }
+            if matches!(self.wanted, Wanted::Count) && patch.is_none() && !self.sieve.has_filter() {
+                self.scan.meter.charge(rest.len() / 256)?;
+                self.matched += self.scan.live(&rest) as u64;
+                break;
+            }
+            let step = self.scan.take_first(&mut rest, STEP_ROWS_MAX)?;
+            let from = self.places.len();
+            let mut accept = |place| self.places.push(place);
+            match patch {
+                Some(patch) => {
+                    self.scan.meter.charge(step.len() * patch.cost())?;
+                    self.sieve.by_position(
+                        self.scan,
+                        &step,
+                        |lon, lat| patch.contains(lon, lat),
+                        |place, _, _| accept(place),
+                    )?;
+                }
+                None => self.sieve.anywhere(self.scan, &step, accept)?,
+            }
+            self.matched += (self.places.len() - from) as u64;
+            match self.wanted {
+                Wanted::Count => self.places.clear(),
+                Wanted::Rows { limit, .. } => {
+                    self.scan.order(&mut self.places[from..])?;
+                    self.is_full = self.matched >= limit.min(PAGE_ROWS_MAX as u64);
+                }
+            }
+            self.is_full |= self.scan.meter.spent() > self.work_max;
+        }
+        Ok(())
+    }
+
+    fn finish(mut self, span: &Span) -> Result<Found, Stop> {
+        let mut found = Found { examined: self.sieve.examined, matched: self.matched, ..Found::default() };
+        if let Wanted::Rows { columns, limit } = self.wanted {
+            let wanted = self.matched.min(limit.max(1)) as usize;
+            let rows = self.scan.gather_some(&self.places[..wanted], columns)?;
+            found.rows = rows.chunks(wanted, PAGE_BYTES_MAX).next().unwrap_or_default();
+            found.matched = found.rows.len() as u64;
+            if let Some(&first_left_out) = self.places.get(found.rows.len()) {
+                self.resume = Some(self.scan.key(first_left_out)?);
+            }
+        }
+        found.covered = Span { start: span.start.clone(), end: self.resume.or_else(|| span.end.clone()) };
+        Ok(found)
+    }
+}

@@ -1,0 +1,167 @@
+//! The file operations that the store needs, so that tests can stand in for the disk.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use crate::{Result, StoreError};
+
+/// One flat folder. Changes to its names survive a power cut only after [`sync`](Self::sync).
+pub trait Disk: Send + Sync {
+    /// The names of the files.
+    fn list(&self) -> Result<Vec<String>>;
+    /// Makes an empty file, in place of any with that name.
+    fn create(&self, name: &str) -> Result<Box<dyn DiskFile>>;
+    /// Opens a file for reading and writing.
+    fn open(&self, name: &str) -> Result<Box<dyn DiskFile>>;
+    /// Gives a file another name, in one step, in place of any with that name.
+    fn rename(&self, from: &str, to: &str) -> Result<()>;
+    /// Removes a file.
+    fn remove(&self, name: &str) -> Result<()>;
+    /// Makes the names durable.
+    fn sync(&self) -> Result<()>;
+}
+
+/// An open file. Changes survive a power cut only after [`sync`](Self::sync).
+pub trait DiskFile: Send + Sync {
+    /// The length in bytes.
+    fn size(&self) -> Result<u64>;
+    /// Reads exactly `length` bytes.
+    fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>>;
+    /// Writes all of `bytes`.
+    fn write(&self, offset: u64, bytes: &[u8]) -> Result<()>;
+    /// Cuts the file off.
+    fn truncate(&self, length: u64) -> Result<()>;
+    /// Makes the contents durable.
+    fn sync(&self) -> Result<()>;
+}
+
+impl dyn Disk {
+    /// The whole of a file.
+    pub(crate) fn read(&self, name: &str) -> Result<Vec<u8>> {
+        let file = self.open(name)?;
+        file.read(0, file.size()? as usize)
+    }
+
+    /// Replaces a file durably. A crash leaves the old contents or the new.
+    pub(crate) fn replace(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let draft = format!("{name}{DRAFT_SUFFIX}");
+        let file = self.create(&draft)?;
+        file.write(0, bytes)?;
+        file.sync()?;
+        self.rename(&draft, name)?;
+        self.sync()
+    }
+
+    /// The numbers of the files that are named by a number and `suffix`, in order.
+    pub(crate) fn numbered(&self, suffix: &str) -> Result<Vec<u64>> {
+        let mut numbers: Vec<_> =
+            self.list()?.iter().filter_map(|name| name.strip_suffix(suffix)?.parse().ok()).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+}
+
+const DRAFT_SUFFIX: &str = ".draft";
+
+/// A real folder, which no other process can open while this exists.
+#[derive(Debug)]
+pub struct Folder {
+    path: PathBuf,
+    /// It is locked, and the lock ends with the process.
+    handle: File,
+}
+
+struct RealFile {
+    path: PathBuf,
+    file: File,
+}
+
+fn naming<T>(result: io::Result<T>, verb: &str, path: &Path) -> Result<T> {
+    result.map_err(|error| StoreError(format!("cannot {verb} {}: {error}", path.display())))
+}
+
+impl Folder {
+    /// Opens and locks a folder that exists.
+    pub fn lock(path: &Path) -> Result<Self> {
+        let handle = naming(File::open(path), "open the data folder", path)?;
+        match handle.try_lock() {
+            Ok(()) => Ok(Self { path: path.to_owned(), handle }),
+            Err(TryLockError::WouldBlock) => {
+                Err(StoreError(format!("another process is using {}", path.display())))
+            }
+            Err(TryLockError::Error(error)) => naming(Err(error), "lock", path),
+        }
+    }
+
+    /// Makes a folder durably, or takes an empty one, and locks it.
+    pub fn create(path: &Path) -> Result<Self> {
+        naming(fs::create_dir_all(path), "create", path)?;
+        naming(File::open(path.join("..")).and_then(|parent| parent.sync_all()), "sync the parent of", path)?;
+        let folder = Self::lock(path)?;
+        if !folder.list()?.is_empty() {
+            return Err(StoreError(format!("{} is not empty", path.display())));
+        }
+        Ok(folder)
+    }
+
+    fn file(&self, name: &str, is_new: bool) -> Result<Box<dyn DiskFile>> {
+        let path = self.path.join(name);
+        let file = File::options().read(true).write(true).create(is_new).truncate(is_new).open(&path);
+        Ok(Box::new(RealFile { file: naming(file, "open", &path)?, path }))
+    }
+}
+
+impl Disk for Folder {
+    fn list(&self) -> Result<Vec<String>> {
+        let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+        naming(fs::read_dir(&self.path).and_then(|entries| entries.map(name).collect()), "list", &self.path)
+    }
+
+    fn create(&self, name: &str) -> Result<Box<dyn DiskFile>> {
+        self.file(name, true)
+    }
+
+    fn open(&self, name: &str) -> Result<Box<dyn DiskFile>> {
+        self.file(name, false)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> Result<()> {
+        let from = self.path.join(from);
+        naming(fs::rename(&from, self.path.join(to)), "rename", &from)
+    }
+
+    fn remove(&self, name: &str) -> Result<()> {
+        let path = self.path.join(name);
+        naming(fs::remove_file(&path), "remove", &path)
+    }
+
+    fn sync(&self) -> Result<()> {
+        naming(self.handle.sync_all(), "sync", &self.path)
+    }
+}
+
+impl DiskFile for RealFile {
+    fn size(&self) -> Result<u64> {
+        naming(self.file.metadata().map(|metadata| metadata.len()), "read", &self.path)
+    }
+
+    fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        naming(self.file.read_exact_at(&mut bytes, offset), "read", &self.path)?;
+        Ok(bytes)
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        naming(self.file.write_all_at(bytes, offset), "write", &self.path)
+    }
+
+    fn truncate(&self, length: u64) -> Result<()> {
+        naming(self.file.set_len(length), "truncate", &self.path)
+    }
+
+    fn sync(&self) -> Result<()> {
+        naming(self.file.sync_data(), "sync", &self.path)
+    }
+}

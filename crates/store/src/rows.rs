@@ -1,0 +1,121 @@
+//! The rows of one replica.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use ninecell_model::{Batch, Keys, Span};
+use ninecell_query::{Bitmap, Blocks, Meter, Place, Run, Scan, Stop};
+
+use crate::compaction::due_from;
+use crate::segment::Segment;
+
+/// Runs in memory are merged only up to this size, so that no write waits long for a merge.
+const MEMORY_RUN_BYTES_MAX: usize = 8 << 20;
+/// A run this small costs less to merge at once than to search.
+const TINY_RUN_ROWS: usize = 32;
+const MEMORY_RUN_OVERHEAD_BYTES: usize = 2 << 10;
+
+/// A replica's rows at one moment. Cloning is cheap, and a clone never sees later changes.
+#[derive(Clone, Default)]
+pub struct RowSet {
+    /// The oldest first. Those in memory come after those in files.
+    pub(crate) parts: Vec<Part>,
+}
+
+/// A replica's reference to a segment, which other replicas on the node may share after a split.
+#[derive(Clone)]
+pub(crate) struct Part {
+    pub(crate) segment: Arc<Segment>,
+    pub(crate) rows: Range<usize>,
+    pub(crate) dead: Arc<Bitmap>,
+    /// A compaction is reading the part, so it must keep its identity until that ends.
+    pub(crate) is_sealed: bool,
+}
+
+impl Part {
+    pub(crate) fn whole(segment: Arc<Segment>) -> Self {
+        Self { rows: 0..segment.index().rows(), segment, dead: Arc::default(), is_sealed: false }
+    }
+
+    pub(crate) fn run(&self) -> Run<'_> {
+        Run { blocks: self.segment.as_ref(), rows: self.rows.clone(), dead: &self.dead }
+    }
+
+    pub(crate) fn live(&self) -> usize {
+        self.run().live(&self.rows)
+    }
+
+    fn memory(&self) -> Option<(&Batch, usize)> {
+        match self.segment.as_ref() {
+            Segment::Memory { rows, bytes, .. } => Some((rows, bytes + MEMORY_RUN_OVERHEAD_BYTES)),
+            Segment::File(_) => None,
+        }
+    }
+}
+
+impl RowSet {
+    /// Begins to read the rows.
+    pub fn scan<'a>(&'a self, meter: &'a Meter) -> Scan<'a> {
+        Scan::new(self.parts.iter().map(Part::run), meter)
+    }
+
+    /// The number of live rows.
+    pub fn live(&self) -> usize {
+        self.parts.iter().map(Part::live).sum()
+    }
+
+    /// The memory of the rows that are in no file yet.
+    pub fn fresh_bytes(&self) -> usize {
+        self.parts.iter().filter_map(Part::memory).map(|(_, bytes)| bytes).sum()
+    }
+
+    /// Marks as dead rows that a scan of this very set has found.
+    pub fn kill(&mut self, places: impl IntoIterator<Item = Place>) {
+        for Place { run, row } in places {
+            Arc::make_mut(&mut self.parts[run].dead).insert(row);
+        }
+    }
+
+    /// Removes the rows that have any of the sorted `keys`.
+    pub fn remove(&mut self, keys: Keys<'_>, meter: &Meter) -> Result<(), Stop> {
+        let places = self.scan(meter).find(keys)?;
+        self.kill(places.into_iter().flatten());
+        Ok(())
+    }
+
+    /// Adds rows that are in key order, with keys that no live row has.
+    /// They have the table's columns, the keys and the versions.
+    pub fn insert(&mut self, rows: Batch, meter: &Meter) -> Result<(), Stop> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let columns: Vec<_> = rows.columns().iter().map(|(id, _)| *id).collect();
+        self.parts.push(Part::whole(Arc::new(Segment::in_memory(rows))));
+
+        let mut bytes = 0;
+        let small = self.parts.iter().rev().take_while(|part| {
+            bytes += part.memory().map_or(usize::MAX / 2, |(_, bytes)| bytes);
+            bytes <= MEMORY_RUN_BYTES_MAX && !part.is_sealed
+        });
+        let first = self.parts.len() - small.count();
+        let sizes: Vec<_> = self.parts[first..].iter().map(|part| part.rows.len()).collect();
+        let Some(due) = due_from(&sizes, |size, newer| size <= TINY_RUN_ROWS || 3 * size <= newer) else {
+            return Ok(());
+        };
+        let mut scan = Scan::new(self.parts[first + due..].iter().map(Part::run), meter);
+        let mut places = Vec::new();
+        scan.list(&scan.everything(), &mut places)?;
+        let merged = scan.gather(&places, &columns, usize::MAX)?.expect("there is no limit");
+        self.parts.truncate(first + due);
+        self.parts.push(Part::whole(Arc::new(Segment::in_memory(merged))));
+        Ok(())
+    }
+
+    /// The rows that lie in `span`. No row is copied.
+    pub fn clipped(&self, span: &Span, meter: &Meter) -> Result<Self, Stop> {
+        let stretch = self.scan(meter).within(span)?;
+        let parts =
+            self.parts.iter().enumerate().map(|(run, part)| Part { rows: stretch.rows(run), ..part.clone() });
+        Ok(Self { parts: parts.filter(|part| !part.rows.is_empty()).collect() })
+    }
+}

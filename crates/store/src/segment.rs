@@ -1,0 +1,195 @@
+//! Segments: immutable runs of rows in key order, in a file or in memory.
+//!
+//! ```text
+//! file = chunk* footer footer_length:u32
+//! ```
+//!
+//! A chunk is one family of one block, as a packed batch, and is the unit that is read, checked and
+//! cached. The heads, the tails and the versions are families of their own. After each group of blocks
+//! comes a chunk with a Bloom filter of their heads. The footer lists the families, the bounds of each
+//! block, and the place and checksum of each chunk.
+
+use std::fmt;
+use std::sync::Arc;
+
+use ninecell_model::{Batch, ColumnId, Packed};
+use ninecell_query::{BlockIndex, Blocks, Meter, Pace, Stop};
+use quick_cache::Weighter;
+use serde::{Deserialize, Serialize};
+
+use crate::envelope::{unseal, verify};
+use crate::{DiskFile, Result, StoreError, presence};
+
+/// How many blocks share a Bloom filter.
+pub(crate) const GROUP_BLOCKS: usize = 16;
+
+/// Names a segment file on one node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct FileId(pub(crate) u64);
+
+impl FileId {
+    pub(crate) const SUFFIX: &str = ".segment";
+}
+
+impl fmt::Display for FileId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.0, Self::SUFFIX)
+    }
+}
+
+/// Decoded chunks, by file and offset.
+pub(crate) type Cache = quick_cache::sync::Cache<(FileId, u64), Arc<Batch>, DecodedBytes>;
+
+#[derive(Clone)]
+pub(crate) struct DecodedBytes;
+
+impl Weighter<(FileId, u64), Arc<Batch>> for DecodedBytes {
+    fn weight(&self, _: &(FileId, u64), chunk: &Arc<Batch>) -> u64 {
+        (chunk.bytes() + 256 * (1 + chunk.columns().len())) as u64
+    }
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Chunk {
+    pub(crate) offset: u64,
+    pub(crate) length: u32,
+    pub(crate) checksum: u32,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Footer {
+    pub(crate) families: Vec<Vec<ColumnId>>,
+    pub(crate) index: BlockIndex,
+    /// For each block, a chunk for each family.
+    pub(crate) chunks: Vec<Chunk>,
+    pub(crate) filters: Vec<Chunk>,
+}
+
+pub(crate) enum Segment {
+    /// One block of one family.
+    Memory {
+        rows: Arc<Batch>,
+        index: BlockIndex,
+        bytes: usize,
+    },
+    File(SegmentFile),
+}
+
+pub(crate) struct SegmentFile {
+    pub(crate) id: FileId,
+    pub(crate) file: Box<dyn DiskFile>,
+    footer: Footer,
+    cache: Arc<Cache>,
+}
+
+impl Segment {
+    /// `rows` is in key order, and not empty.
+    pub(crate) fn in_memory(rows: Batch) -> Self {
+        let mut index = BlockIndex::default();
+        index.push(rows.unsigned(ColumnId::HEAD));
+        Self::Memory { bytes: rows.bytes(), rows: Arc::new(rows), index }
+    }
+
+    pub(crate) fn file(&self) -> Option<&SegmentFile> {
+        match self {
+            Self::Memory { .. } => None,
+            Self::File(file) => Some(file),
+        }
+    }
+}
+
+impl Blocks for Segment {
+    fn index(&self) -> &BlockIndex {
+        match self {
+            Self::Memory { index, .. } => index,
+            Self::File(file) => &file.footer.index,
+        }
+    }
+
+    fn load(&self, block: usize, column: ColumnId, meter: &Meter) -> Result<Arc<Batch>, Stop> {
+        let file = match self {
+            Self::Memory { rows, .. } => return Ok(rows.clone()),
+            Self::File(file) => file,
+        };
+        let Footer { families, chunks, .. } = &file.footer;
+        let family = families.iter().position(|family| family.contains(&column));
+        let family =
+            family.ok_or_else(|| Stop::Storage(format!("the file {} has no column {column}", file.id)))?;
+        file.fetch(chunks[block * families.len() + family], meter)
+    }
+
+    fn sift(&self, heads: &[u64], places: &mut Vec<u32>, meter: &Meter) -> Result<(), Stop> {
+        let Some(file) = self.file() else { return Ok(()) };
+        let index = &file.footer.index;
+        let (mut next, mut kept) = (0, 0);
+        while let Some(&first) = places.get(next) {
+            // If any row has a head, then one in the first block that reaches it does.
+            let block = index.block_reaching(heads[first as usize]);
+            if block == index.blocks() {
+                break;
+            }
+            let group = block / GROUP_BLOCKS;
+            let last_head = index.last_head(index.blocks().min((group + 1) * GROUP_BLOCKS) - 1);
+            let filter = file.fetch(file.footer.filters[group], meter)?;
+            let words = filter.unsigned(ColumnId::HEAD);
+            while let Some(&place) = places.get(next).filter(|&&place| heads[place as usize] <= last_head) {
+                places[kept] = place;
+                kept += usize::from(presence::may_hold(words, heads[place as usize]));
+                next += 1;
+            }
+        }
+        places.truncate(kept);
+        Ok(())
+    }
+}
+
+impl SegmentFile {
+    pub(crate) fn open(id: FileId, file: Box<dyn DiskFile>, cache: Arc<Cache>) -> Result<Self> {
+        let name = id.to_string();
+        let too_short = || StoreError::damaged(&name, "it is too short");
+        let end = file.size()?.checked_sub(4).ok_or_else(too_short)?;
+        let length = u32::from_le_bytes(file.read(end, 4)?.try_into().map_err(|_| too_short())?);
+        let start = end.checked_sub(length.into()).ok_or_else(too_short)?;
+        let footer = unseal(&name, &file.read(start, length as usize)?)?;
+        Ok(Self { id, file, footer, cache })
+    }
+
+    /// Reads every chunk and checks its checksum.
+    pub(crate) fn verify(&self) -> Result<()> {
+        self.chunks().try_for_each(|chunk| self.read(chunk).map(drop))
+    }
+
+    fn chunks(&self) -> impl Iterator<Item = Chunk> {
+        self.footer.chunks.iter().chain(&self.footer.filters).copied()
+    }
+
+    fn fetch(&self, chunk: Chunk, meter: &Meter) -> Result<Arc<Batch>, Stop> {
+        let key = (self.id, chunk.offset);
+        if let Some(cached) = self.cache.get(&key) {
+            return Ok(cached);
+        }
+        if meter.pace() == Pace::Brief {
+            return Err(Stop::WouldBlock);
+        }
+        let decoded = Packed(self.read(chunk)?.into()).unpack();
+        let decoded = Arc::new(decoded.map_err(|error| StoreError::damaged(&self.id.to_string(), error))?);
+        if meter.pace() == Pace::Patient {
+            self.cache.insert(key, decoded.clone());
+        }
+        Ok(decoded)
+    }
+
+    fn read(&self, chunk: Chunk) -> Result<Vec<u8>> {
+        let bytes = self.file.read(chunk.offset, chunk.length as usize)?;
+        verify(&self.id.to_string(), &bytes, chunk.checksum)?;
+        Ok(bytes)
+    }
+}
+
+impl Drop for SegmentFile {
+    fn drop(&mut self) {
+        for chunk in self.chunks() {
+            self.cache.remove(&(self.id, chunk.offset));
+        }
+    }
+}

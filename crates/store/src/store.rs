@@ -1,0 +1,191 @@
+//! The segment files and manifests of one node.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use ninecell_model::{NodeId, RegionId};
+use ninecell_query::{Bitmap, Blocks};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::envelope::{seal, unseal};
+use crate::rows::Part;
+use crate::segment::{Cache, DecodedBytes, Segment, SegmentFile};
+use crate::{Disk, DiskFile, FileId, Result, RowSet, StoreError};
+
+const IDENTITY_NAME: &str = "identity";
+const MANIFEST_SUFFIX: &str = ".manifest";
+
+/// Everything that a replica is at one log position. With its files, it is also a Raft snapshot.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Manifest {
+    /// The replica's state apart from its rows, which the store does not read.
+    pub state: Bytes,
+    parts: Vec<(FileId, Range<usize>, Arc<Bitmap>)>,
+}
+
+impl Manifest {
+    /// `rows` must all be in files, as a [compaction](crate::Compaction::run) leaves them.
+    pub fn new(state: Bytes, rows: &RowSet) -> Self {
+        let describe = |part: &Part| {
+            (part.segment.file().expect("the rows are all in files").id, part.rows.clone(), part.dead.clone())
+        };
+        Self { state, parts: rows.parts.iter().map(describe).collect() }
+    }
+
+    /// The files that hold the rows, each once.
+    pub fn files(&self) -> impl Iterator<Item = FileId> + '_ {
+        self.parts.iter().map(|(file, ..)| *file)
+    }
+}
+
+/// A segment file that is being written. Unless the store adopts it, dropping it removes it.
+pub struct Arrival {
+    id: FileId,
+    disk: Arc<dyn Disk>,
+    file: Option<Box<dyn DiskFile>>,
+    length: u64,
+}
+
+impl Arrival {
+    /// The bytes so far.
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
+    /// Appends to the file.
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file.as_ref().expect("it is not adopted yet").write(self.length, bytes)?;
+        self.length += bytes.len() as u64;
+        Ok(())
+    }
+}
+
+impl Drop for Arrival {
+    fn drop(&mut self) {
+        // A file that stays behind is removed at the next start.
+        let _ = self.file.take().map(|_| self.disk.remove(&self.id.to_string()));
+    }
+}
+
+/// Keeps a file for as long as a manifest on disk or a [`RowSet`] in memory refers to it.
+pub struct Store {
+    disk: Arc<dyn Disk>,
+    cache: Arc<Cache>,
+    next_file: AtomicU64,
+    segments: Mutex<BTreeMap<FileId, Arc<Segment>>>,
+    saved: Mutex<HashMap<RegionId, RowSet>>,
+}
+
+impl Store {
+    /// Marks a prepared folder as the data of `node`. Until then it cannot be opened.
+    pub fn sign(&self, node: NodeId) -> Result<()> {
+        self.disk.replace(IDENTITY_NAME, &seal(&node))
+    }
+
+    /// The node whose data `disk` holds, if it holds any.
+    pub fn owner(disk: &Arc<dyn Disk>) -> Result<Option<NodeId>> {
+        let is_signed = disk.list()?.iter().any(|name| name == IDENTITY_NAME);
+        is_signed.then(|| unseal(IDENTITY_NAME, &disk.read(IDENTITY_NAME)?)).transpose()
+    }
+
+    /// Opens the store, and returns it with the state and the rows that each replica last saved.
+    pub fn open(disk: Arc<dyn Disk>, cache_bytes: usize) -> Result<(Self, Vec<(Bytes, RowSet)>)> {
+        // A killed process may have left names that a power cut would still undo.
+        disk.sync()?;
+        let files = disk.numbered(FileId::SUFFIX)?;
+        let store = Self {
+            cache: Arc::new(Cache::with_weighter(
+                cache_bytes / (24 << 10) + 1,
+                cache_bytes as u64,
+                DecodedBytes,
+            )),
+            next_file: AtomicU64::new(files.last().map_or(1, |last| last + 1)),
+            segments: Mutex::default(),
+            saved: Mutex::default(),
+            disk,
+        };
+        let mut replicas = Vec::new();
+        for region in store.disk.numbered(MANIFEST_SUFFIX)? {
+            let name = format!("{region}{MANIFEST_SUFFIX}");
+            let manifest: Manifest = unseal(&name, &store.disk.read(&name)?)?;
+            let open = |file: FileId| {
+                let known = store.segments.lock().get(&file).cloned();
+                known.map_or_else(|| store.register(file, store.disk.open(&file.to_string())?), Ok)
+            };
+            let rows = resolve(&manifest, manifest.files().map(open).collect::<Result<_>>()?)?;
+            store.saved.lock().insert(RegionId(region), rows.clone());
+            replicas.push((manifest.state, rows));
+        }
+        for orphan in files.into_iter().map(FileId).filter(|file| !store.segments.lock().contains_key(file)) {
+            store.disk.remove(&orphan.to_string())?;
+        }
+        Ok((store, replicas))
+    }
+
+    /// Records a replica's state and rows in one durable step. The rows must all be in files.
+    pub fn save(&self, region: RegionId, state: Bytes, rows: &RowSet) -> Result<()> {
+        self.disk.replace(&format!("{region}{MANIFEST_SUFFIX}"), &seal(&Manifest::new(state, rows)))?;
+        self.saved.lock().insert(region, rows.clone());
+        Ok(())
+    }
+
+    /// Removes the files that nothing refers to any more.
+    pub fn sweep(&self) -> Result<()> {
+        let unused: Vec<_> =
+            self.segments.lock().extract_if(.., |_, segment| Arc::strong_count(segment) == 1).collect();
+        unused.into_iter().try_for_each(|(file, _)| self.disk.remove(&file.to_string()))
+    }
+
+    /// Up to `length` bytes of a file, for another node. There are none past its end.
+    pub fn read_file(&self, id: FileId, offset: u64, length: usize) -> Result<Vec<u8>> {
+        let segment = self.segments.lock().get(&id).cloned();
+        let file = segment
+            .as_deref()
+            .and_then(Segment::file)
+            .ok_or_else(|| StoreError(format!("the file {id} is gone")))?;
+        file.file.read(offset, file.file.size()?.saturating_sub(offset).min(length as u64) as usize)
+    }
+
+    /// Begins a new segment file.
+    pub fn receive(&self) -> Result<Arrival> {
+        let id = FileId(self.next_file.fetch_add(1, Ordering::Relaxed));
+        Ok(Arrival { id, file: Some(self.disk.create(&id.to_string())?), disk: self.disk.clone(), length: 0 })
+    }
+
+    /// The rows of another node's manifest, given a copy of each of its files, which are checked in full.
+    pub fn adopt_all(&self, manifest: &Manifest, copies: Vec<Arrival>) -> Result<RowSet> {
+        let segments = copies.into_iter().map(|copy| self.adopt(copy)).collect::<Result<Vec<_>>>()?;
+        segments.iter().filter_map(|segment| segment.file()).try_for_each(SegmentFile::verify)?;
+        resolve(manifest, segments)
+    }
+
+    /// Makes a finished file durable, and opens it.
+    pub(crate) fn adopt(&self, mut arrival: Arrival) -> Result<Arc<Segment>> {
+        let file = arrival.file.take().expect("it is not adopted yet");
+        file.sync()?;
+        self.disk.sync()?;
+        self.register(arrival.id, file)
+    }
+
+    fn register(&self, id: FileId, file: Box<dyn DiskFile>) -> Result<Arc<Segment>> {
+        let segment = Arc::new(Segment::File(SegmentFile::open(id, file, self.cache.clone())?));
+        self.segments.lock().insert(id, segment.clone());
+        Ok(segment)
+    }
+}
+
+/// The rows of `manifest`, given the segment of each of its files.
+fn resolve(manifest: &Manifest, segments: Vec<Arc<Segment>>) -> Result<RowSet> {
+    assert_eq!(manifest.parts.len(), segments.len(), "each part needs its file");
+    let parts = manifest.parts.iter().zip(segments).map(|((file, rows, dead), segment)| {
+        if rows.end > segment.index().rows() {
+            return Err(StoreError::damaged(&file.to_string(), "it has fewer rows than a manifest says"));
+        }
+        Ok(Part { segment, rows: rows.clone(), dead: dead.clone(), is_sealed: false })
+    });
+    Ok(RowSet { parts: parts.collect::<Result<_>>()? })
+}
