@@ -1,0 +1,136 @@
+//! `demo`.
+//!
+//! Each step really runs the command that it shows, as a process of this program in a temporary folder.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::FutureExt;
+use ninecell_client::{Cell, Key};
+use ninecell_cluster::{DEFAULT_FOLDER, Layout, local};
+use tempfile::TempDir;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::cluster::own_binary;
+use crate::terminal::{note, quoted, say};
+
+const CITIES: &str = include_str!("../../data/cities.csv");
+
+/// This geohash begins at the Greenwich meridian, which both queries straddle.
+const SPLIT_AT: &str = "u";
+const CHANNEL: &str = "POLYGON((-2 49, 1.5 49.2, 2.5 51, -1.5 51.1, -2 49))";
+#[rustfmt::skip]
+const QUERIES: [&[&str]; 2] = [
+    &["nearest", "cities", "--lon", "-0.0015", "--lat", "51.4779", "-k", "5", "--explain"],
+    &["within", "cities", "--polygon", CHANNEL, "--where", "population > 100000", "--explain"],
+];
+
+pub async fn run() -> Result<()> {
+    let mut stage = Stage::new()?;
+    perform(&mut stage).await?;
+    drop(stage);
+
+    // After `cargo run`, the program is not on the PATH.
+    let ninecell = quoted(std::env::args_os().next().unwrap_or("ninecell".into()).display());
+    Ok(say(format_args!(
+        "
+The demo's processes and files are gone. To go on with a cluster of your own, in {DEFAULT_FOLDER}:
+
+  {ninecell} cluster start
+  {ninecell} table create places --column name:text
+  {ninecell} put places osl --lon 10.75 --lat 59.91 name=Oslo
+  {ninecell} nearest places --lon 5.32 --lat 60.39 -k 1
+  {ninecell} cluster stop
+
+`{ninecell} import TABLE FILE` loads your own CSV, TSV or GeoJSON."
+    ))?)
+}
+
+async fn perform(stage: &mut Stage) -> Result<()> {
+    say("# Start three node processes, in a temporary folder.")?;
+    stage.show(&["cluster", "start"]).await?;
+
+    say("\n# Load the world's larger cities. The data is from GeoNames (geonames.org), under CC BY 4.0.")?;
+    fs::write(stage.folder.path().join("cities.csv"), CITIES).context("cannot write the cities")?;
+    stage.show(&["import", "cities", "cities.csv"]).await?;
+
+    say("\n# Find the cities nearest to Greenwich, and the large ones around the English Channel.")?;
+    let before = stage.ask().await?;
+
+    say("\n# Split the table along the Greenwich meridian, which runs through that polygon.")?;
+    stage.show(&["region", "split", "cities", "--at", SPLIT_AT]).await?;
+    stage.kill_eastern_leader().await?;
+    stage.show(&["cluster", "status"]).await?;
+
+    say("\n# Ask again. Each query now needs two regions, and the eastern one has a new leader.")?;
+    ensure!(stage.ask().await? == before, "the answers differ from those before the split and the crash");
+    Ok(say("\n# Both answers are the same as before the split and the crash.")?)
+}
+
+/// The folder in which the commands run. Dropping it stops the cluster and removes the files.
+struct Stage {
+    folder: TempDir,
+    interruptions: Vec<Signal>,
+}
+
+impl Stage {
+    fn new() -> Result<Self> {
+        let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+        let interruptions = kinds.into_iter().map(signal).collect::<Result<_, _>>()?;
+        let folder = TempDir::with_prefix("ninecell-demo-").context("cannot create a temporary folder")?;
+        Ok(Self { folder, interruptions })
+    }
+
+    fn cluster(&self) -> PathBuf {
+        self.folder.path().join(DEFAULT_FOLDER)
+    }
+
+    /// Shows a command, runs it, shows what it printed, and returns its stdout.
+    async fn show(&mut self, arguments: &[&str]) -> Result<String> {
+        say(format_args!("$ ninecell {}", arguments.iter().map(quoted).collect::<Vec<_>>().join(" ")))?;
+        let mut command = Command::new(own_binary()?);
+        command.args(arguments).current_dir(&self.folder).env_remove("NINECELL_CLUSTER").stdin(Stdio::null());
+        // Ctrl-C lets the step finish, so that no node is still being launched when the cluster is stopped.
+        let output = tokio::task::spawn_blocking(move || command.process_group(0).output()).await??;
+        if self.interruptions.iter_mut().any(|signal| signal.recv().now_or_never().is_some()) {
+            bail!("the demo was interrupted");
+        }
+        let [results, notes] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        ensure!(output.status.success(), "that step failed:\n{}", notes.trim_end());
+        results.lines().chain(notes.lines()).try_for_each(say)?;
+        Ok(results.into_owned())
+    }
+
+    async fn ask(&mut self) -> Result<[String; 2]> {
+        let nearest = self.show(QUERIES[0]).await?;
+        say("")?;
+        Ok([nearest, self.show(QUERIES[1]).await?])
+    }
+
+    async fn kill_eastern_leader(&self) -> Result<()> {
+        let client = ninecell_cluster::connect(&self.cluster())?;
+        let start = Key::first_of(Cell::key_of_name(SPLIT_AT)?);
+        let regions = client.table("cities").await?.regions().await?;
+        let eastern = regions.into_iter().find(|info| info.region.span.start == start);
+        let leader = eastern.and_then(|info| info.status).context("the eastern half has no leader")?.leader;
+        say(format_args!("\n# Crash node {leader}, which leads the eastern half."))?;
+        say(format_args!("$ kill -9 {}", client.ping(leader).await?.pid))?;
+        Ok(local::kill(&self.cluster(), leader)?)
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        let cluster = self.cluster();
+        if Layout(&cluster).connection().exists()
+            && let Err(error) = local::stop(&cluster)
+        {
+            // The folder is the only way to find the nodes again.
+            self.folder.disable_cleanup(true);
+            note(format_args!("cannot stop the demo's cluster in {}: {error}", cluster.display()));
+        }
+    }
+}

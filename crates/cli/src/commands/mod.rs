@@ -1,0 +1,105 @@
+//! The commands. Each file has the arguments of its commands, and runs them.
+
+mod cluster;
+mod demo;
+mod import;
+mod query;
+mod region;
+mod row;
+mod table;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use ninecell_client::Point;
+use tokio::runtime::Builder;
+
+use crate::options::Options;
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Watch a temporary cluster load cities, answer queries and survive a crash
+    Demo,
+    /// Start, inspect and stop a local cluster, or prepare one for real hosts
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Run a single node
+    #[command(subcommand)]
+    Node(NodeCommand),
+    /// Create and inspect tables
+    #[command(subcommand)]
+    Table(table::Command),
+    /// Load points from a CSV, TSV or GeoJSON file, creating the table if needed
+    Import(import::Import),
+    /// Store a whole row, in place of the one that its id has
+    Put(row::Put),
+    /// Print the rows of one or more ids, and fail if one has none
+    Get(row::Ids),
+    /// Remove the rows of one or more ids
+    Delete(row::Ids),
+    /// Find the rows nearest to a point, with their distance in metres
+    Nearest(query::Nearest),
+    /// Find or count the rows in a polygon, a box or a circle
+    Within(query::Within),
+    /// List and split the regions of a table
+    #[command(subcommand)]
+    Region(region::Command),
+}
+
+#[derive(Debug, Subcommand)]
+pub enum NodeCommand {
+    /// Run one node in the foreground, logging to stderr, until SIGTERM or Ctrl-C
+    Run {
+        /// The node.toml in a node's folder, which `cluster init` wrote
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
+}
+
+#[derive(Debug, Args)]
+struct Position {
+    /// Longitude in degrees, from -180 to 180
+    #[arg(long, value_name = "X", allow_hyphen_values = true)]
+    lon: f64,
+    /// Latitude in degrees, from -90 to 90
+    #[arg(long, value_name = "Y", allow_hyphen_values = true)]
+    lat: f64,
+}
+
+impl Position {
+    fn point(&self) -> Result<Point> {
+        Ok(Point::new(self.lon, self.lat)?)
+    }
+}
+
+impl Command {
+    pub fn run(self, options: &Options) -> Result<()> {
+        match self {
+            Self::Demo => on_this_thread(demo::run()),
+            Self::Cluster(command) => on_this_thread(command.run(options)),
+            Self::Node(NodeCommand::Run { config }) => Ok(ninecell_cluster::run(&config)?),
+            Self::Table(command) => on_this_thread(command.run(options)),
+            Self::Import(import) => block_on(Builder::new_multi_thread(), import.run(options)),
+            Self::Put(put) => on_this_thread(put.run(options)),
+            Self::Get(ids) => on_this_thread(ids.get(options)),
+            Self::Delete(ids) => on_this_thread(ids.delete(options)),
+            Self::Nearest(nearest) => on_this_thread(nearest.run(options)),
+            Self::Within(within) => on_this_thread(within.run(options)),
+            Self::Region(command) => on_this_thread(command.run(options)),
+        }
+    }
+}
+
+/// Most commands make a few requests, and are over sooner than worker threads would pay.
+fn on_this_thread(command: impl Future<Output = Result<()>>) -> Result<()> {
+    block_on(Builder::new_current_thread(), command)
+}
+
+fn block_on(mut builder: Builder, command: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = builder.enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // The look-up of a dead host's name may still be running, and is of no more interest.
+    runtime.shutdown_background();
+    outcome
+}

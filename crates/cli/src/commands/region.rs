@@ -1,0 +1,108 @@
+//! `region list` and `split`.
+
+use anyhow::Result;
+use clap::{ArgGroup, Subcommand};
+use ninecell_client::{Cell, Key, Region, RegionId, RegionInfo, RegionKind, Split, Table, Value};
+
+use crate::options::{Options, integer};
+use crate::terminal::note;
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// List a table's regions, with their bounds, rows, leader and replicas
+    ///
+    /// Regions of kind `rows` are spans of geohashes, and serve queries. Regions of kind `ids` are spans of a
+    /// hash of the id, and decide writes. Each row is in one of each. A span includes its start but not its
+    /// end, and an empty bound is open. A region whose leader does not answer shows no rows and no leader.
+    List {
+        /// The table
+        table: String,
+    },
+    /// Split a region in two, while reads and writes go on
+    #[command(group(ArgGroup::new("place").required(true)))]
+    #[command(
+        after_help = "Examples:\n  ninecell region split cafes --at dr5ru\n  ninecell region split cafes --region 4"
+    )]
+    Split {
+        /// The table
+        table: String,
+        /// Split so that a region begins at this geohash, of 1 to 12 characters
+        #[arg(long, value_name = "GEOHASH", group = "place", value_parser = Cell::key_of_name)]
+        at: Option<u64>,
+        /// Split this region at the median of its rows
+        #[arg(long, value_name = "ID", group = "place")]
+        region: Option<u64>,
+    },
+}
+
+impl Command {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        match self {
+            Self::List { table } => list(options, &options.table(&table).await?, |_| true).await,
+            Self::Split { table, at, region } => {
+                let table = options.table(&table).await?;
+                let Split { left, right, is_new } = match (at, region) {
+                    (Some(geohash), _) => table.split_at(geohash).await?,
+                    (_, Some(region)) => table.split_region(RegionId(region)).await?,
+                    _ => unreachable!("the parser requires a place"),
+                };
+                let at = bound(right.kind, &right.span.start);
+                note(match is_new {
+                    true => format!("Split region {} at {at}; region {} begins there.", left.id, right.id),
+                    false => format!("Region {} begins at {at} already.", right.id),
+                });
+                list(options, &table, |region| [left.id, right.id].contains(&region.id)).await
+            }
+        }
+    }
+}
+
+async fn list(options: &Options, table: &Table, is_shown: impl Fn(&Region) -> bool) -> Result<()> {
+    let regions = table.with_timeout(options.listing_timeout()).regions().await?;
+    let rows = regions.into_iter().filter(|info| is_shown(&info.region)).map(row);
+    options.print_rows(["region", "kind", "start", "end", "rows", "leader", "replicas"], rows)
+}
+
+fn row(RegionInfo { region, status }: RegionInfo) -> [Value; 7] {
+    let mut nodes: Vec<_> = region.nodes().map(|node| node.0).collect();
+    nodes.sort_unstable();
+    let Region { id, kind, span, .. } = region;
+    [
+        integer(id.0),
+        kind.to_string().into(),
+        (span.start != Key::default()).then(|| bound(kind, &span.start)).into(),
+        span.end.map(|end| bound(kind, &end)).into(),
+        status.as_ref().map_or(Value::Null, |status| integer(status.rows)),
+        status.map(|status| status.leader.0).into(),
+        Value::Json(format!("{nodes:?}").replace(' ', "")),
+    ]
+}
+
+/// Twelve characters spell only 60 bits of a row key. Where more is set, as after a split at the median,
+/// the rest follows a `+` in hex.
+fn bound(kind: RegionKind, Key { head, tail }: &Key) -> String {
+    let tail: String = tail.iter().map(|byte| format!("{byte:02x}")).collect();
+    let (geohash, last_bits) = (Cell::name_of_key(*head), head & 0xf);
+    match kind {
+        RegionKind::Ids if tail.is_empty() => format!("{head:016x}"),
+        RegionKind::Ids => format!("{head:016x}+{tail}"),
+        RegionKind::Rows if last_bits == 0 && tail.is_empty() => geohash.trim_end_matches('0').into(),
+        RegionKind::Rows => format!("{geohash}+{last_bits:x}{tail}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bound_shows_all_of_its_key() {
+        let geohash = Cell::key_of_name("dr50u").unwrap();
+        let show = |kind, head, tail: &[u8]| bound(kind, &Key { head, tail: tail.into() });
+        assert_eq!(show(RegionKind::Rows, geohash, &[]), "dr50u");
+        assert_eq!(show(RegionKind::Rows, geohash + 10, &[]), "dr50u0000000+a");
+        assert_eq!(show(RegionKind::Rows, geohash, &[0x81, 7]), "dr50u0000000+08107");
+        assert_eq!(show(RegionKind::Ids, 255, &[]), "00000000000000ff");
+        assert_eq!(show(RegionKind::Ids, 255, &[0x81, 7]), "00000000000000ff+8107");
+    }
+}

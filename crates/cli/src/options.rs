@@ -1,0 +1,84 @@
+//! The options that every command takes, and what they decide.
+
+use std::fmt::Display;
+use std::io::{self, StdoutLock};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use ninecell_client::{Client, Column, Table, Value};
+use ninecell_formats::{Format, RowWriter};
+
+use crate::terminal::say;
+
+/// How long a listing waits for a node or a region before it shows that as silent.
+const LISTING_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Options {
+    /// A cluster's folder, or a connection file
+    #[arg(long, global = true, value_name = "PATH", env = "NINECELL_CLUSTER")]
+    #[arg(default_value = ninecell_cluster::DEFAULT_FOLDER)]
+    pub cluster: PathBuf,
+
+    /// How rows are printed: table, csv, json, jsonl or geojson
+    #[arg(long, global = true, default_value_t)]
+    pub format: Format,
+
+    /// Give up on a request after this long, retries included [default: 15; 3 for status and region list]
+    #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
+    timeout: Option<Duration>,
+}
+
+impl Options {
+    pub fn client(&self) -> Result<Client> {
+        let client = ninecell_cluster::connect(&self.cluster)?;
+        Ok(self.timeout.map(|timeout| client.with_timeout(timeout)).unwrap_or(client))
+    }
+
+    pub async fn table(&self, name: &str) -> Result<Table> {
+        Ok(self.client()?.table(name).await?)
+    }
+
+    pub fn listing_timeout(&self) -> Duration {
+        self.timeout.unwrap_or(LISTING_TIMEOUT)
+    }
+
+    pub fn record_writer(&self, columns: &[Column], with_distance: bool) -> RowWriter<StdoutLock<'static>> {
+        RowWriter::for_records(self.format, io::stdout().lock(), columns, with_distance)
+    }
+
+    pub fn print_rows<const N: usize>(
+        &self,
+        names: [&str; N],
+        rows: impl IntoIterator<Item = [Value; N]>,
+    ) -> Result<()> {
+        let mut writer = RowWriter::new(self.format, io::stdout().lock(), names);
+        rows.into_iter().try_for_each(|row| writer.write_row(&row, None))?;
+        Ok(writer.finish()?)
+    }
+
+    /// Prints what a command did: a sentence for a person, or one row for a program.
+    pub fn print_summary<const N: usize>(
+        &self,
+        sentence: impl Display,
+        fields: [(&str, Value); N],
+    ) -> Result<()> {
+        if self.format == Format::Table {
+            return Ok(say(sentence)?);
+        }
+        self.print_rows(fields.each_ref().map(|(name, _)| *name), [fields.map(|(_, value)| value)])
+    }
+}
+
+/// A count or an id as a field of a row.
+pub fn integer(number: impl TryInto<i64>) -> Value {
+    number.try_into().ok().into()
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|duration| !duration.is_zero()).context("expected a number of seconds above zero")
+}
