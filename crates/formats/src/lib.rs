@@ -1,1 +1,17 @@
-//! Reading and writing users' files.
+//! Users' files: [importing](import()) points, [writing](RowWriter) rows and [reading](read_area) areas.
+//!
+//! The cluster is reached only through the client. `docs/import.md` gives the rules as users see them.
+
+mod area;
+mod crs;
+mod import;
+mod output;
+mod read;
+
+pub use area::read_area;
+pub use import::{BadRow, ImportError, ImportOptions, ImportReport, Phase, Progress, TypeOverride, import};
+pub use output::{Format, RowWriter};
+pub use read::Place;
+
+/// The mark with which Windows programs begin a UTF-8 file.
+const BYTE_ORDER_MARK: &str = "\u{feff}";

@@ -1,0 +1,81 @@
+//! The narrowest type that loses nothing of any value in a column.
+
+use ninecell_model::DataType;
+
+use super::notation::{DecimalMark, Numeral};
+use crate::read::{Field, Kind, Place};
+
+/// A float holds every integer up to this one.
+const FLOAT_WHOLE_MAX: u64 = 1 << 53;
+
+/// What has been seen of a column.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Guess {
+    /// The type that holds the values so far.
+    data_type: Option<DataType>,
+    has_fraction: bool,
+    has_large_integer: bool,
+    /// The value that made text of a column that began as something else.
+    pub(super) spoiler: Option<(Place, String)>,
+}
+
+impl Guess {
+    #[inline]
+    pub(super) fn observe(&mut self, place: Place, field: Field<'_>, mark: DecimalMark) {
+        use DataType::{Date, Float, Int, Json, Text, Timestamp};
+        let own = match (field.kind, self.data_type) {
+            (Kind::Null, _) => return,
+            (Kind::Nested, _) => Json,
+            (_, Some(Text | Json)) => return,
+            _ => self.type_of(field, mark),
+        };
+        let wider = match (self.data_type.unwrap_or(own), own) {
+            (_, Json) => Json,
+            (Float, Int | Float) | (Int, Float) if self.has_large_integer => Text,
+            (Int, Float) | (Float, Int) => Float,
+            (Date, Timestamp) | (Timestamp, Date) => Timestamp,
+            (known, own) if known == own => known,
+            _ => Text,
+        };
+        if self.data_type.replace(wider).is_some() && wider == Text {
+            self.spoiler = Some((place, format!("{:.60}", field.text)));
+        }
+    }
+
+    /// The column's type, unless it has no values.
+    pub(super) fn data_type(&self) -> Option<DataType> {
+        match self.data_type {
+            Some(DataType::Float) if !self.has_fraction => Some(DataType::Text),
+            other => other,
+        }
+    }
+
+    #[inline]
+    fn type_of(&mut self, Field { text, kind }: Field<'_>, mark: DecimalMark) -> DataType {
+        // JSON has numbers and booleans of its own, so a string that looks like one is meant as text.
+        if kind != Kind::String {
+            match mark.numeral(text) {
+                Some(Numeral::Whole(number)) => {
+                    self.has_large_integer |= number.unsigned_abs() > FLOAT_WHOLE_MAX;
+                    return DataType::Int;
+                }
+                Some(numeral) => {
+                    self.has_fraction |= numeral == Numeral::Fraction || kind == Kind::Scalar;
+                    return DataType::Float;
+                }
+                None if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => {
+                    return DataType::Bool;
+                }
+                None => {}
+            }
+        }
+        // The parsers also take `1234-5-6`, which is more likely a code.
+        match text.as_bytes() {
+            [_, _, _, _, b'-', _, _, b'-', _, _] if DataType::Date.parse(text).is_ok() => DataType::Date,
+            [_, _, _, _, b'-', _, _, b'-', ..] if DataType::Timestamp.parse(text).is_ok() => {
+                DataType::Timestamp
+            }
+            _ => DataType::Text,
+        }
+    }
+}

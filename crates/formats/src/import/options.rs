@@ -1,0 +1,38 @@
+//! What the user says about a file.
+
+use std::str::FromStr;
+
+use ninecell_model::{DataType, InputError, invalid};
+
+/// Choices that an import otherwise makes from the file. Names match regardless of case.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ImportOptions {
+    /// The column that holds the id.
+    pub id: Option<String>,
+    /// The column that holds the longitude.
+    pub lon: Option<String>,
+    /// The column that holds the latitude.
+    pub lat: Option<String>,
+    /// Columns whose type is not to be inferred.
+    pub types: Vec<TypeOverride>,
+}
+
+/// The type of one column, written as `COL=TYPE`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TypeOverride {
+    /// The column's name.
+    pub column: String,
+    /// Its type.
+    pub data_type: DataType,
+}
+
+impl FromStr for TypeOverride {
+    type Err = InputError;
+
+    fn from_str(text: &str) -> Result<Self, InputError> {
+        let (column, data_type) = text
+            .rsplit_once('=')
+            .ok_or_else(|| invalid!("expected COL=TYPE, such as zip=text, found {text:?}"))?;
+        Ok(Self { column: column.trim().into(), data_type: data_type.parse()? })
+    }
+}

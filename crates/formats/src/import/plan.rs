@@ -1,0 +1,168 @@
+//! Everything that is decided about a file before the cluster is changed.
+
+use std::path::Path;
+
+use ninecell_model::{DataType, InputError, Schema, invalid, same_name};
+
+use super::layout::{self, FileColumn, Layout, listed};
+use super::notation::DecimalMark;
+use super::repeats::Repeats;
+use super::report::counted;
+use super::survey::Survey;
+use super::{ImportError, ImportOptions, ImportReport, Meter};
+use crate::read::Source;
+
+/// A file in which every row can be stored, and the table that it needs.
+pub(super) struct Plan {
+    pub(super) source: Source,
+    pub(super) layout: Layout,
+    pub(super) schema: Schema,
+    /// For each column of the schema, where its values come from.
+    pub(super) origins: Vec<Origin>,
+    pub(super) repeats: Repeats,
+    /// The report, if the load succeeds.
+    pub(super) report: ImportReport,
+}
+
+pub(super) enum Origin {
+    Lon,
+    Lat,
+    Column(usize),
+    /// An id made of this prefix and the row's number.
+    Derived(String),
+    Absent,
+}
+
+impl Plan {
+    /// Reads the whole file. `existing` is the table's schema, if there is a table.
+    pub(super) fn new(
+        file: &Path,
+        options: ImportOptions,
+        existing: Option<Schema>,
+        meter: &Meter,
+    ) -> Result<Self, ImportError> {
+        let source = Source::open(file, |names| layout::is_header(names, &options))?;
+        let mut layout = Layout::new(&source, options, existing)?;
+        let mut survey = Survey::take(&source, &mut layout, meter)?;
+        std::mem::take(&mut survey.bad_rows).into_result()?;
+        check_overrides(&layout)?;
+
+        let attributes = attributes(&source, &layout, &survey);
+        let schema = match &layout.existing {
+            Some(schema) => check_fit(schema, &layout, &attributes).map(|()| schema.clone())?,
+            None => new_schema(&layout, &survey, &attributes)?,
+        };
+        let origin = |name: &String| match layout.columns.iter().position(|own| same_name(&own.name, name)) {
+            Some(column) if column == layout.lon => Origin::Lon,
+            Some(column) if column == layout.lat => Origin::Lat,
+            Some(column) => Origin::Column(column),
+            None if *name == layout.key_names[0] => {
+                Origin::Derived(format!("{:012x}-", survey.content_hash >> 16))
+            }
+            None => Origin::Absent,
+        };
+        let origins = schema.columns().iter().map(|column| origin(&column.name)).collect();
+
+        let repeats = Repeats::find(&source, &layout, std::mem::take(&mut survey.id_keys), meter)?;
+        let report = ImportReport {
+            rows_read: survey.rows,
+            rows_stored: survey.rows - repeats.identical - repeats.differing,
+            rows_collapsed: repeats.identical,
+            rows_superseded: repeats.differing,
+            created: layout.existing.is_none(),
+            notes: notes(&source, &layout, &survey, &attributes, &repeats),
+        };
+        Ok(Self { source, layout, schema, origins, repeats, report })
+    }
+}
+
+/// This waits for the survey, as a column can first appear in the last row.
+fn check_overrides(layout: &Layout) -> Result<(), InputError> {
+    let spellings: Vec<_> = layout.columns.iter().map(|column| column.spelling.clone()).collect();
+    let is_a_name = |wanted: &str| layout.columns.iter().any(|column| same_name(&column.name, wanted));
+    let mut others = layout.options.types.iter().filter(|asked| !is_a_name(&asked.column));
+    others.try_for_each(|asked| layout::find(&spellings, &asked.column).map(drop))
+}
+
+/// The columns to store besides the id and the position.
+fn attributes(source: &Source, layout: &Layout, survey: &Survey) -> Vec<usize> {
+    let is_kept = |&column: &usize| {
+        let (spelling, seen) = (&layout.columns[column].spelling, &survey.columns[column]);
+        // A delimiter at the end of each line makes the first, and exporters of GeoJSON often write the second.
+        let is_nothing = spelling.is_empty() && !seen.has_values;
+        let is_copy_of_id = source.has_geometry() && same_name(spelling, "id") && !seen.differs_from_id;
+        !layout.key_columns().contains(&Some(column)) && !is_nothing && !is_copy_of_id
+    };
+    (0..layout.columns.len()).filter(is_kept).collect()
+}
+
+fn new_schema(layout: &Layout, survey: &Survey, attributes: &[usize]) -> Result<Schema, InputError> {
+    if survey.rows == 0 {
+        return Err(invalid!("the file has no rows, so there is nothing to make a table from"));
+    }
+    let type_of = |column: usize| {
+        // Ids such as 1.1 and 1.10 must stay apart, so only integers are inferred for them.
+        let suits = |guess: &DataType| layout.id != Some(column) || *guess == DataType::Int;
+        let guess = survey.columns[column].guess.data_type().filter(suits);
+        layout.columns[column].fixed.or(guess).unwrap_or(DataType::Text)
+    };
+    Schema::points(
+        (&layout.key_names[0], layout.id.map_or(DataType::Text, type_of)),
+        attributes.iter().map(|&column| (layout.columns[column].name.as_str(), type_of(column))),
+    )
+}
+
+fn check_fit(schema: &Schema, layout: &Layout, attributes: &[usize]) -> Result<(), InputError> {
+    let names = attributes.iter().map(|&column| &layout.columns[column].name);
+    let unknown: Vec<_> = names.filter(|name| schema.find(name).is_err()).collect();
+    if !unknown.is_empty() {
+        let known = listed(schema.columns().iter().map(|column| &column.name));
+        return Err(invalid!("the table has no column {}; its columns are {known}", listed(unknown)));
+    }
+    let id = schema.find(&layout.key_names[0])?;
+    if layout.id.is_none() && !(same_name(&id.name, "id") && id.data_type == DataType::Text) {
+        return Err(invalid!("the file has no column for the table's id, {:?}; name one with --id", id.name));
+    }
+    Ok(())
+}
+
+fn notes(
+    source: &Source,
+    layout: &Layout,
+    survey: &Survey,
+    attributes: &[usize],
+    repeats: &Repeats,
+) -> Vec<String> {
+    let spelling = |column: usize| &layout.columns[column].spelling;
+    let mut notes = Vec::from_iter(source.note());
+    notes.push(match layout.id {
+        Some(id) => format!("the id is {:?}", spelling(id)),
+        None => {
+            "no column is named \"id\", so ids derive from the file's content; --id names a column".into()
+        }
+    });
+    if !source.has_geometry() {
+        let mark = if layout.mark == DecimalMark::Comma { ", with decimal commas" } else { "" };
+        notes.push(format!("lon is {:?} and lat is {:?}{mark}", spelling(layout.lon), spelling(layout.lat)));
+    }
+    for (column, FileColumn { spelling, name, .. }) in layout.columns.iter().enumerate() {
+        let is_kept = attributes.contains(&column) || layout.id == Some(column);
+        if is_kept && !same_name(spelling, name) {
+            notes.push(format!("column {spelling:?} is stored as {name:?}"));
+        } else if !is_kept && spelling.is_empty() {
+            notes.push(format!("column {} has no name and no values, and was left out", column + 1));
+        }
+        if let Some((place, value)) = &survey.columns[column].guess.spoiler {
+            notes.push(format!("column {name:?} is text because of {value:?} on {place}"));
+        }
+    }
+    if let Some((place, count)) = survey.joined {
+        notes.push(format!("quotes enclose a line break in {}, first on {place}", counted(count, "row")));
+    }
+    if repeats.differing > 0 {
+        let rows = counted(repeats.differing, "row");
+        notes
+            .push(format!("{rows} gave way to a later, different row with the same id: {}", repeats.example));
+    }
+    notes
+}
