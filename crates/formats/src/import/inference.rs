@@ -15,7 +15,7 @@ pub(super) struct Guess {
     data_type: Option<DataType>,
     has_fraction: bool,
     has_large_integer: bool,
-    /// The value that made text of a column that began as something else.
+    /// The value that made text of a column that the user may expect to be something else.
     pub(super) spoiler: Option<(Place, String)>,
 }
 
@@ -37,7 +37,8 @@ impl Guess {
             (known, own) if known == own => known,
             _ => Text,
         };
-        if self.data_type.replace(wider).is_some() && wider == Text {
+        let had_a_type = self.data_type.replace(wider).is_some();
+        if wider == Text && (had_a_type || is_formatted_figure(field.text)) {
             self.spoiler = Some((place, format!("{:.60}", field.text)));
         }
     }
@@ -78,4 +79,11 @@ impl Guess {
             _ => DataType::Text,
         }
     }
+}
+
+/// Whether `text` is like `1,250.75` or `01/02/2024`, whose meaning depends on the country.
+fn is_formatted_figure(text: &str) -> bool {
+    let separators = [',', '.', '/', '\'', ' ', '\u{a0}', '\u{202f}'];
+    let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    text.contains(separators) && text.trim_start_matches('-').split(separators).all(is_digits)
 }

@@ -70,7 +70,7 @@ impl Plan {
             rows_collapsed: repeats.identical,
             rows_superseded: repeats.differing,
             created: layout.existing.is_none(),
-            notes: notes(&source, &layout, &survey, &attributes, &repeats),
+            notes: notes(&source, &layout, &schema, &survey, &attributes, &repeats),
         };
         Ok(Self { source, layout, schema, origins, repeats, report })
     }
@@ -129,6 +129,7 @@ fn check_fit(schema: &Schema, layout: &Layout, attributes: &[usize]) -> Result<(
 fn notes(
     source: &Source,
     layout: &Layout,
+    schema: &Schema,
     survey: &Survey,
     attributes: &[usize],
     repeats: &Repeats,
@@ -136,7 +137,11 @@ fn notes(
     let spelling = |column: usize| &layout.columns[column].spelling;
     let mut notes = Vec::from_iter(source.note());
     notes.push(match layout.id {
-        Some(id) => format!("the id is {:?}", spelling(id)),
+        Some(id) => format!(
+            "the id is {:?}, of type {}",
+            spelling(id),
+            schema.column(schema.primary_key()[0]).data_type
+        ),
         None => {
             "no column is named \"id\", so ids derive from the file's content; --id names a column".into()
         }

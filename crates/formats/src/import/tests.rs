@@ -157,6 +157,8 @@ fn a_type_is_inferred_only_if_it_loses_nothing() {
         assert_eq!(schema.find("v").unwrap().data_type.to_string(), expected, "{values}");
     }
     loaded("lon,lat,v\n1,2,3\n1,2,NA\n", "").assert_note("\"v\" is text because of \"NA\" on line 3");
+    loaded("lon,lat,v\n1,2,01/02/2024\n", "").assert_note("is text because of \"01/02/2024\" on line 2");
+    loaded("id,lon,lat\n1.0,1,2\n", "").assert_note("the id is \"id\", of type text");
 }
 
 #[test]

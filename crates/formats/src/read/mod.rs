@@ -119,7 +119,7 @@ impl Source {
         let text = head.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(&head);
         let syntax = match text.trim_ascii_start() {
             [] => return Err(invalid!("the file is empty")),
-            text if text.iter().take(1024).any(|&byte| byte == 0) => {
+            text if text.iter().take_while(|&&byte| byte != b'\n').any(|&byte| byte == 0) => {
                 return Err(invalid!(
                     "the file is not UTF-8 text (it may be UTF-16, compressed or a spreadsheet); import reads \
                      CSV, TSV and GeoJSON in UTF-8"
