@@ -74,7 +74,8 @@ fn stop_signal() -> Result<impl Future> {
 }
 
 fn log_to_stderr() {
-    let targets = Targets::new().with_target("ninecell", Level::INFO).with_default(Level::WARN);
+    // openraft warns of each message that finds no replica, which is routine while a region is being born.
+    let targets = Targets::new().with_target("ninecell", Level::INFO).with_default(Level::ERROR);
     // Reporting a failed write to the log would panic, and a closed or full log should not stop a node.
     let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
     tracing_subscriber::registry().with(format).with(targets).init();

@@ -6,10 +6,11 @@ use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::FutureExt;
-use ninecell_client::{Cell, Key};
+use ninecell_client::{Cell, Client, Key, NodeId, RegionInfo};
 use ninecell_cluster::{DEFAULT_FOLDER, Layout, local};
 use tempfile::TempDir;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -18,6 +19,8 @@ use super::cluster::own_binary;
 use crate::terminal::{note, quoted, say};
 
 const CITIES: &str = include_str!("../../data/cities.csv");
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
+const HANDOVER_POLL: Duration = Duration::from_millis(50);
 
 /// This geohash begins at the Greenwich meridian, which both queries straddle.
 const SPLIT_AT: &str = "u";
@@ -62,7 +65,13 @@ async fn perform(stage: &mut Stage) -> Result<()> {
 
     say("\n# Split the table along the Greenwich meridian, which runs through that polygon.")?;
     stage.show(&["region", "split", "cities", "--at", SPLIT_AT]).await?;
-    stage.kill_eastern_leader().await?;
+    let client = ninecell_cluster::connect(&stage.cluster())?;
+    let leader = eastern_leader(&client).await?;
+    stage.show(&["region", "list", "cities"]).await?;
+
+    say(format_args!("\n# Crash node {leader}, which leads the eastern half."))?;
+    say(format_args!("$ kill -9 {}", client.ping(leader).await?.pid))?;
+    local::kill(&stage.cluster(), leader)?;
     stage.show(&["cluster", "status"]).await?;
 
     say("\n# Ask again. Each query now needs two regions, and the eastern one has a new leader.")?;
@@ -109,16 +118,22 @@ impl Stage {
         say("")?;
         Ok([nearest, self.show(QUERIES[1]).await?])
     }
+}
 
-    async fn kill_eastern_leader(&self) -> Result<()> {
-        let client = ninecell_cluster::connect(&self.cluster())?;
-        let start = Key::first_of(Cell::key_of_name(SPLIT_AT)?);
-        let regions = client.table("cities").await?.regions().await?;
-        let eastern = regions.into_iter().find(|info| info.region.span.start == start);
-        let leader = eastern.and_then(|info| info.status).context("the eastern half has no leader")?.leader;
-        say(format_args!("\n# Crash node {leader}, which leads the eastern half."))?;
-        say(format_args!("$ kill -9 {}", client.ping(leader).await?.pid))?;
-        Ok(local::kill(&self.cluster(), leader)?)
+/// The parent's leader leads a new region at first, and soon hands it to its preferred node. This waits for
+/// that, so that the node that is killed really is the leader.
+async fn eastern_leader(client: &Client) -> Result<NodeId> {
+    let table = client.table("cities").await?;
+    let start = Key::first_of(Cell::key_of_name(SPLIT_AT)?);
+    let deadline = Instant::now() + HANDOVER_TIMEOUT;
+    loop {
+        let eastern = table.regions().await?.into_iter().find(|info| info.region.span.start == start);
+        let RegionInfo { region, status } = eastern.context("the eastern half is missing")?;
+        let leader = status.context("the eastern half has no leader")?.leader;
+        if region.nodes().next() == Some(leader) || Instant::now() >= deadline {
+            return Ok(leader);
+        }
+        tokio::time::sleep(HANDOVER_POLL).await;
     }
 }
 

@@ -2,10 +2,9 @@
 
 use anyhow::Result;
 use clap::{ArgGroup, Subcommand};
-use ninecell_client::{Cell, Key, Region, RegionId, RegionInfo, RegionKind, Split, Table, Value};
+use ninecell_client::{Cell, Key, Region, RegionId, RegionInfo, RegionKind, Split, Value};
 
 use crate::options::{Options, integer};
-use crate::terminal::note;
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -38,29 +37,38 @@ pub enum Command {
 impl Command {
     pub async fn run(self, options: &Options) -> Result<()> {
         match self {
-            Self::List { table } => list(options, &options.table(&table).await?, |_| true).await,
+            Self::List { table } => {
+                let table = options.table(&table).await?.with_timeout(options.listing_timeout());
+                let rows = table.regions().await?.into_iter().map(row);
+                options.print_rows(["region", "kind", "start", "end", "rows", "leader", "replicas"], rows)
+            }
             Self::Split { table, at, region } => {
                 let table = options.table(&table).await?;
-                let Split { left, right, is_new } = match (at, region) {
+                let split = match (at, region) {
                     (Some(geohash), _) => table.split_at(geohash).await?,
                     (_, Some(region)) => table.split_region(RegionId(region)).await?,
                     _ => unreachable!("the parser requires a place"),
                 };
-                let at = bound(right.kind, &right.span.start);
-                note(match is_new {
-                    true => format!("Split region {} at {at}; region {} begins there.", left.id, right.id),
-                    false => format!("Region {} begins at {at} already.", right.id),
-                });
-                list(options, &table, |region| [left.id, right.id].contains(&region.id)).await
+                print_split(options, split)
             }
         }
     }
 }
 
-async fn list(options: &Options, table: &Table, is_shown: impl Fn(&Region) -> bool) -> Result<()> {
-    let regions = table.with_timeout(options.listing_timeout()).regions().await?;
-    let rows = regions.into_iter().filter(|info| is_shown(&info.region)).map(row);
-    options.print_rows(["region", "kind", "start", "end", "rows", "leader", "replicas"], rows)
+fn print_split(options: &Options, Split { left, right, is_new }: Split) -> Result<()> {
+    let at = bound(right.kind, &right.span.start);
+    let sentence = if is_new {
+        format!("Split region {} at {at}; region {} begins there.", left.id, right.id)
+    } else {
+        format!("Region {} begins at {at} already.", right.id)
+    };
+    let fields = [
+        ("left", integer(left.id.0)),
+        ("right", integer(right.id.0)),
+        ("at", at.into()),
+        ("new", is_new.into()),
+    ];
+    options.print_summary(sentence, fields)
 }
 
 fn row(RegionInfo { region, status }: RegionInfo) -> [Value; 7] {
