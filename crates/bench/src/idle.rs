@@ -1,0 +1,68 @@
+//! Tells whether servers are idle, so that one's background work is not charged to another.
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+/// Servers are idle below this share of one core, which leaves room for heartbeats.
+pub const IDLE_CORES: f64 = 0.12;
+/// Where heartbeats cost more than that, a use that is low and stays flat counts as idle too.
+const FLAT_CORES_MAX: f64 = 0.3;
+const FLAT_CORES_CHANGE: f64 = 0.03;
+const WINDOW: Duration = Duration::from_millis(500);
+const WAIT_MAX: Duration = Duration::from_secs(180);
+/// The unit of `/proc`, whatever the kernel's own clock rate.
+const TICKS_PER_SECOND: f64 = 100.0;
+
+/// Measures the processor time of some processes and their children.
+pub struct Meter<'a> {
+    pids: &'a [u32],
+    ticks: u64,
+    start: Instant,
+}
+
+impl<'a> Meter<'a> {
+    pub fn start(pids: &'a [u32]) -> Result<Self> {
+        Ok(Self { pids, ticks: ticks(pids)?, start: Instant::now() })
+    }
+
+    /// How many cores they have kept busy since the start, on average.
+    pub fn cores(&self) -> Result<f64> {
+        let seconds = ticks(self.pids)?.saturating_sub(self.ticks) as f64 / TICKS_PER_SECOND;
+        Ok(seconds / self.start.elapsed().as_secs_f64())
+    }
+}
+
+/// Waits until the processes are idle together.
+pub async fn settle(pids: &[u32]) -> Result<()> {
+    let start = Instant::now();
+    let mut previous = f64::INFINITY;
+    loop {
+        let meter = Meter::start(pids)?;
+        tokio::time::sleep(WINDOW).await;
+        let cores = meter.cores()?;
+        if cores < IDLE_CORES || (cores < FLAT_CORES_MAX && (cores - previous).abs() < FLAT_CORES_CHANGE) {
+            return Ok(());
+        }
+        previous = cores;
+        ensure!(start.elapsed() < WAIT_MAX, "the servers still use {cores:.2} cores after {WAIT_MAX:?}");
+    }
+}
+
+fn ticks(pids: &[u32]) -> Result<u64> {
+    // Entries that are not processes have no such file, and a process may end at any moment.
+    let stats =
+        fs::read_dir("/proc")?.flatten().flat_map(|entry| fs::read_to_string(entry.path().join("stat")));
+    Ok(stats.filter_map(|stat| own_ticks(&stat, pids)).sum())
+}
+
+/// The user and system time of one of `pids` or of a child, with that of the children it has reaped.
+fn own_ticks(stat: &str, pids: &[u32]) -> Option<u64> {
+    // The name, in parentheses after the id, may itself hold spaces and parentheses.
+    let (pid, _) = stat.split_once(' ')?;
+    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+    let (parent, times) = (*fields.get(1)?, fields.get(11..15)?);
+    let is_ours = [pid, parent].iter().flat_map(|id| id.parse()).any(|id| pids.contains(&id));
+    is_ours.then(|| times.iter().flat_map(|ticks| ticks.parse::<u64>()).sum())
+}

@@ -1,0 +1,67 @@
+//! Runs Ninecell beside PostGIS and Redis, and prints the ratios as Markdown.
+//!
+//! [`run`] has the order of events. A row of the table is an entry in [`workloads`]. If it asks a new kind
+//! of question, it also needs a [`Request`](request::Request), which each of the [`systems`] translates.
+
+mod check;
+mod cities;
+mod cleanup;
+mod countries;
+mod dataset;
+mod driver;
+mod fleet;
+mod idle;
+mod options;
+mod process;
+mod report;
+mod request;
+mod run;
+mod systems;
+mod workloads;
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+
+use anyhow::{Context, Result, bail};
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::options::Options;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let options = Options::parse();
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
+
+    let scratch = &options.scratch;
+    fs::create_dir_all(scratch).with_context(|| format!("cannot create {}", scratch.display()))?;
+    let folder = tempfile::Builder::new().prefix("run-").tempdir_in(scratch.canonicalize()?)?;
+    // PostgreSQL may run as another user, who has to pass through to its own folder.
+    fs::set_permissions(&folder, Permissions::from_mode(0o711))?;
+
+    cleanup::also_on_panic();
+    let finished = tokio::select! {
+        result = run::run(&options, folder.path()) => Some(result),
+        _ = interrupt.recv() => None,
+        _ = terminate.recv() => None,
+        _ = hangup.recv() => None,
+    };
+    cleanup::run();
+
+    match finished {
+        None => bail!("interrupted"),
+        Some(Ok(report)) => print!("{report}"),
+        Some(Err(error)) => {
+            if fs::read_dir(&folder)?.next().is_some() {
+                eprintln!("The servers' logs and data are left in {}", folder.keep().display());
+            }
+            return Err(error);
+        }
+    }
+    Ok(())
+}

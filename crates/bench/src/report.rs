@@ -1,0 +1,171 @@
+//! The result, as Markdown.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::fs;
+
+use anyhow::Result;
+
+use crate::driver::Timing;
+use crate::options::{FULL_POINTS, Options};
+use crate::systems::Name;
+use crate::workloads::{Target, Workload};
+
+const ABSENT: &str = "-";
+
+#[derive(Debug, Clone, Copy)]
+pub enum Figure {
+    Throughput(Timing),
+    Latency(Timing),
+    Seconds(f64),
+    Bytes(f64),
+}
+
+impl Figure {
+    /// The figure as a number of which less is better.
+    fn cost(self) -> f64 {
+        match self {
+            Self::Throughput(timing) => timing.per_second.recip(),
+            Self::Latency(timing) => timing.p50_seconds,
+            Self::Seconds(cost) | Self::Bytes(cost) => cost,
+        }
+    }
+}
+
+impl Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = |timing: &Timing| {
+            (rounded(timing.per_second), duration(timing.p50_seconds), duration(timing.p99_seconds))
+        };
+        match self {
+            Self::Throughput(timing) => {
+                let (rate, p50, p99) = parts(timing);
+                write!(f, "{rate}/s (p50 {p50}, p99 {p99})")
+            }
+            Self::Latency(timing) => {
+                let (rate, p50, p99) = parts(timing);
+                write!(f, "{p50} (p99 {p99}, {rate}/s)")
+            }
+            Self::Seconds(seconds) => f.write_str(&duration(*seconds)),
+            Self::Bytes(bytes) => write!(f, "{} bytes", rounded(*bytes)),
+        }
+    }
+}
+
+pub struct Report {
+    is_single_node: bool,
+    rows: Vec<(&'static Workload, BTreeMap<Name, Figure>)>,
+    notes: Vec<String>,
+}
+
+impl Report {
+    pub fn new(options: &Options) -> Result<Self> {
+        let mut report = Self { is_single_node: options.nodes == 1, rows: Vec::new(), notes: Vec::new() };
+        report.note(format!("{} points, in rounds of {:?}.", grouped(options.points), options.round));
+        if options.points != FULL_POINTS {
+            report.note(format!("The targets are meant for {} points.", grouped(FULL_POINTS)));
+        }
+        if cfg!(debug_assertions) {
+            report.note("The driver is a development build, so its times mean little.");
+        }
+        report.note(hardware()?);
+        Ok(report)
+    }
+
+    pub fn row(&mut self, workload: &'static Workload, figures: BTreeMap<Name, Figure>) {
+        self.rows.push((workload, figures));
+    }
+
+    pub fn note(&mut self, note: impl Into<String>) {
+        self.notes.push(note.into());
+    }
+
+    fn cells(&self, workload: &Workload, figures: &BTreeMap<Name, Figure>) -> Vec<String> {
+        // There is no ratio to the best of several peers unless all of them ran.
+        let lead_over = |peers: &[Name]| {
+            let own = figures.get(&Name::Ninecell)?.cost();
+            peers
+                .iter()
+                .try_fold(f64::INFINITY, |least, peer| Some(least.min(figures.get(peer)?.cost() / own)))
+        };
+        let (target, met) =
+            match workload.target_alone.filter(|_| self.is_single_node).unwrap_or(workload.target) {
+                Target::OverBest(factor) => {
+                    (format!("{factor}x"), lead_over(workload.peers).map(|lead| verdict(lead, factor).into()))
+                }
+                Target::Over(peer, factor) => {
+                    let met =
+                        lead_over(&[peer]).map(|lead| format!("{} ({})", verdict(lead, factor), times(lead)));
+                    (format!("{factor}x {peer}"), met)
+                }
+            };
+        let figures = Name::ALL.map(|name| figures.get(&name).map(Figure::to_string));
+        let judgement = [lead_over(workload.peers).map(times), Some(target), met];
+        let cells = [Some(workload.title.into())].into_iter().chain(figures).chain(judgement);
+        cells.map(|cell| cell.unwrap_or_else(|| ABSENT.into())).collect()
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let systems = Name::ALL.map(|name| name.to_string());
+        writeln!(f, "| Workload | {} | Ratio to the best peer | Target | Met |", systems.join(" | "))?;
+        writeln!(f, "|{}", "---|".repeat(systems.len() + 4))?;
+        for (workload, figures) in &self.rows {
+            writeln!(f, "| {} |", self.cells(workload, figures).join(" | "))?;
+        }
+        writeln!(f)?;
+        self.notes.iter().try_for_each(|note| writeln!(f, "- {note}"))
+    }
+}
+
+fn hardware() -> Result<String> {
+    let field = |file, name| {
+        let text = fs::read_to_string(file).ok()?;
+        let (_, value) = text.lines().find(|line| line.starts_with(name))?.split_once(':')?;
+        Some(value.trim().to_owned())
+    };
+    let system = rustix::system::uname();
+    let processor = field("/proc/cpuinfo", "model name").unwrap_or(system.machine().to_string_lossy().into());
+    let cores = std::thread::available_parallelism()?;
+    let memory = rustix::system::sysinfo();
+    let gibibytes = memory.totalram as f64 * f64::from(memory.mem_unit) / f64::from(1 << 30);
+    let kernel = system.release().to_string_lossy();
+    Ok(format!(
+        "The driver and all servers share {cores} cores ({processor}) and {gibibytes:.0} GiB, on Linux {kernel}."
+    ))
+}
+
+fn verdict(lead: f64, factor: f64) -> &'static str {
+    if lead >= factor { "yes" } else { "no" }
+}
+
+fn times(lead: f64) -> String {
+    format!("{}x", rounded(lead))
+}
+
+pub fn duration(seconds: f64) -> String {
+    match seconds {
+        ..1e-3 => format!("{} µs", rounded(seconds * 1e6)),
+        ..1.0 => format!("{} ms", rounded(seconds * 1e3)),
+        _ => format!("{} s", rounded(seconds)),
+    }
+}
+
+/// Three digits, or all that come before the point.
+fn rounded(number: f64) -> String {
+    match number {
+        ..10.0 => format!("{number:.2}"),
+        ..100.0 => format!("{number:.1}"),
+        _ => grouped(number.round()),
+    }
+}
+
+/// A whole number with commas between its thousands.
+pub fn grouped(number: impl Display) -> String {
+    let mut digits = number.to_string();
+    for place in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(place, ',');
+    }
+    digits
+}

@@ -1,0 +1,61 @@
+//! What is asked of a system, and what comes back, in terms that belong to none of them.
+
+use std::sync::Arc;
+
+use ninecell_geo::{Point, Rect};
+
+use crate::countries::Country;
+use crate::dataset::{Id, Object};
+
+/// Queries fetch whole rows, except from a system that stores no attributes.
+#[derive(Debug, Clone)]
+pub enum Request {
+    Nearest {
+        centre: Point,
+        k: usize,
+        kind: Option<i32>,
+    },
+    Radius {
+        centre: Point,
+        meters: f64,
+    },
+    Box(Rect),
+    Count(Arc<Country>),
+    Fetch(Arc<Country>),
+    /// Gives objects that exist a new position, durably.
+    Move(Vec<Object>),
+    /// Reads one object's position by its id.
+    Locate(Id),
+}
+
+impl Request {
+    /// What the request adds to a throughput. A batch counts as its rows.
+    pub fn operations(&self) -> usize {
+        match self {
+            Self::Move(objects) => objects.len(),
+            _ => 1,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Answer {
+    /// The ids of the rows, in the order of their arrival.
+    Rows(Vec<Id>),
+    Count(u64),
+    /// How many of the objects existed, and were moved.
+    Moved(usize),
+    Position(Point),
+}
+
+impl Answer {
+    /// How many rows it concerns.
+    pub fn rows(&self) -> usize {
+        match self {
+            Self::Rows(ids) => ids.len(),
+            Self::Count(count) => *count as usize,
+            Self::Moved(count) => *count,
+            Self::Position(_) => 1,
+        }
+    }
+}

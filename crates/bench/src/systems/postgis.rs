@@ -1,0 +1,266 @@
+//! PostGIS at its best: one copy, in spatial order and in memory, behind prepared statements.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use ninecell_geo::{Point, Rect};
+use rustix::process::{Signal, geteuid};
+use tokio_postgres::types::ToSql;
+use tokio_postgres::{Client, Config, NoTls, Row, Statement};
+
+use super::{Loaded, Session, System};
+use crate::dataset::Dataset;
+use crate::process::{self, Server};
+use crate::report::duration;
+use crate::request::{Answer, Request};
+
+/// PostgreSQL refuses to run as root. This is the user and the group `nobody`.
+const UNPRIVILEGED: u32 = 65_534;
+const USER: &str = "postgres";
+
+const SETTINGS: &[&str] = &[
+    "unix_socket_directories=",
+    "shared_buffers=6GB",
+    "jit=off",
+    // Planning a radius query costs far more than running it.
+    "plan_cache_mode=force_generic_plan",
+    "random_page_cost=1.1",
+    // The import sorts in memory, and writes no log for a table that it creates. Commits stay durable.
+    "work_mem=1GB",
+    "maintenance_work_mem=2GB",
+    "wal_level=minimal",
+    "max_wal_senders=0",
+    // Upkeep is done after the load and then put off, so that it falls into nobody's round.
+    "autovacuum=off",
+    "checkpoint_timeout=1d",
+    "max_wal_size=32GB",
+];
+
+/// Geometries sort along a Hilbert curve, which puts neighbours on the same page.
+const BUILD: &str = "
+    CREATE TABLE points AS
+        SELECT id, kind, fare, ST_Point(lon, lat, 4326)::geometry(Point, 4326) AS geom FROM lines ORDER BY geom;
+    DROP TABLE lines;
+    ALTER TABLE points ADD PRIMARY KEY (id);
+    CREATE INDEX points_geometry ON points USING gist (geom);";
+
+macro_rules! select_rows {
+    ($rest:literal) => {
+        concat!("SELECT id, ST_X(geom), ST_Y(geom), kind, fare FROM points ", $rest)
+    };
+}
+
+const NEAREST: &str = select_rows!("ORDER BY geom::geography <-> ST_Point($1, $2, 4326)::geography");
+const NEAREST_OF_KIND: &str =
+    select_rows!("WHERE kind = $3 ORDER BY geom::geography <-> ST_Point($1, $2, 4326)::geography");
+const RADIUS: &str =
+    select_rows!("WHERE ST_DWithin(geom::geography, ST_Point($1, $2, 4326)::geography, $3, false)");
+/// The operator alone compares in single precision, and finds too much.
+const BOX: &str = select_rows!(
+    "WHERE geom && ST_MakeEnvelope($1, $2, $3, $4, 4326)
+        AND ST_X(geom) BETWEEN $1 AND $3 AND ST_Y(geom) BETWEEN $2 AND $4"
+);
+const COUNT: &str =
+    "SELECT count(*) FROM points JOIN pieces ON ST_Intersects(piece, geom) WHERE country = $1";
+const FETCH: &str = select_rows!("JOIN pieces ON ST_Intersects(piece, geom) WHERE country = $1");
+const MOVE: &str = "UPDATE points SET geom = ST_Point($2, $3, 4326) WHERE id = $1";
+const MOVE_MANY: &str = "
+    UPDATE points SET geom = ST_Point(lon, lat, 4326)
+    FROM unnest($1::int[], $2::float8[], $3::float8[]) AS moves (id, lon, lat) WHERE points.id = moves.id";
+const LOCATE: &str = select_rows!("WHERE id = $1");
+
+pub struct Postgis {
+    server: Server,
+    config: Config,
+    admin: Client,
+}
+
+impl Postgis {
+    pub async fn start(programs: &Path, folder: &Path) -> Result<Self> {
+        let programs =
+            programs.canonicalize().with_context(|| format!("there is no {}", programs.display()))?;
+        let folder = process::private_folder(folder.join("postgis"))?;
+        let (address, password) = (process::free_address()?, process::password()?);
+        let password_file = folder.join("password");
+        fs::write(&password_file, &password)?;
+        let user = geteuid().is_root().then_some(UNPRIVILEGED);
+        for path in [&folder, &password_file] {
+            chown(path, user, user)?;
+        }
+        let command = |program| {
+            let mut command = Command::new(programs.join(program));
+            command.current_dir(&folder).args(["-D", "data"]);
+            if let Some(user) = user {
+                command.uid(user).gid(user);
+            }
+            command
+        };
+
+        let mut initdb = command("initdb");
+        initdb.args(["--auth=scram-sha-256", "--no-locale", "--encoding=UTF8", "--username", USER]);
+        process::output(initdb.arg("--pwfile").arg(password_file)).context(match user {
+            Some(_) => "PostgreSQL runs as the user nobody, who must be able to reach --peers and --scratch",
+            None => "cannot create the database",
+        })?;
+        let (host, port) = (address.ip().to_string(), address.port());
+        let mut postgres = command("postgres");
+        postgres.args(["-h", &host, "-p", &port.to_string()]);
+        postgres.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
+        // On this signal it ends its children too, and skips the last checkpoint.
+        let server = Server::start(&mut postgres, &folder, Signal::QUIT)?;
+
+        let mut config = Config::new();
+        config.host(host).port(port).user(USER).password(password);
+        let admin = server.once_ready(|| connect(&config)).await?;
+        admin.batch_execute("CREATE EXTENSION postgis; CREATE EXTENSION pg_prewarm").await?;
+        Ok(Self { server, config, admin })
+    }
+
+    /// Small pieces have tight boxes and few edges, which makes a polygon query many times faster.
+    async fn subdivide(&self, dataset: &Dataset) -> Result<()> {
+        self.admin.batch_execute("CREATE TABLE pieces (country text, piece geometry)").await?;
+        let insert = "INSERT INTO pieces SELECT $1, ST_Subdivide(ST_GeomFromGeoJSON($2::text), 64)";
+        for country in &dataset.countries {
+            self.admin.execute(insert, &[&country.code, &country.geojson]).await?;
+        }
+        Ok(self.admin.batch_execute("CREATE INDEX ON pieces (country)").await?)
+    }
+}
+
+#[async_trait]
+impl System for Postgis {
+    fn pids(&self) -> Vec<u32> {
+        vec![self.server.pid]
+    }
+
+    async fn load(&mut self, dataset: &Dataset, csv: &Path) -> Result<Loaded> {
+        let admin = &self.admin;
+        let csv = csv.to_str().context("the path of the CSV is not UTF-8")?.replace('\'', "''");
+        let start = Instant::now();
+        admin
+            .batch_execute(&format!(
+                "CREATE UNLOGGED TABLE lines (id int, lon float8, lat float8, kind int, fare float8);
+                 COPY lines FROM '{csv}' (FORMAT csv, HEADER); {BUILD}"
+            ))
+            .await?;
+        let import = start.elapsed();
+        admin.batch_execute("CREATE INDEX points_geography ON points USING gist ((geom::geography))").await?;
+        let with_geography = duration(start.elapsed().as_secs_f64());
+
+        self.subdivide(dataset).await?;
+        let prewarm = "SELECT pg_prewarm(oid) FROM pg_class WHERE relname LIKE 'points%'";
+        for upkeep in ["VACUUM (FREEZE, ANALYZE) points, pieces", prewarm, "CHECKPOINT"] {
+            admin.batch_execute(upkeep).await?;
+        }
+        let facts = "SELECT count(*), postgis_lib_version(), current_setting('server_version') FROM points";
+        let facts = admin.query_one(facts, &[]).await?;
+        let (rows, postgis, postgres): (i64, &str, &str) = (facts.get(0), facts.get(1), facts.get(2));
+        let description = format!(
+            "PostGIS {postgis} on PostgreSQL {postgres}, one copy. Its import is timed without the geography \
+             index that nearest and radius need, and takes {with_geography} with it. Its disk space is the \
+             table and its three indexes, without the log."
+        );
+        Ok(Loaded { import, rows: rows.try_into()?, description })
+    }
+
+    async fn bytes_per_replica(&self) -> Result<u64> {
+        let size = self.admin.query_one("SELECT pg_total_relation_size('points')", &[]).await?;
+        Ok(size.get::<_, i64>(0).try_into()?)
+    }
+
+    async fn connect(&self) -> Result<Box<dyn Session>> {
+        let client = connect(&self.config).await?;
+        // A generic plan expects a share of the table, so on a large one it may start workers for a dozen rows.
+        client.batch_execute("SET max_parallel_workers_per_gather = 0").await?;
+        Ok(Box::new(Connection { client, prepared: HashMap::new() }))
+    }
+}
+
+async fn connect(config: &Config) -> Result<Client> {
+    let (client, socket) = config.connect(NoTls).await?;
+    // A failure of the socket reaches the client's next call, so the task's own result can go.
+    tokio::spawn(socket);
+    Ok(client)
+}
+
+type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
+
+struct Connection {
+    client: Client,
+    prepared: HashMap<String, Statement>,
+}
+
+impl Connection {
+    async fn prepare(&mut self, sql: &str) -> Result<Statement> {
+        if let Some(statement) = self.prepared.get(sql) {
+            return Ok(statement.clone());
+        }
+        let statement = self.client.prepare(sql).await?;
+        self.prepared.insert(sql.into(), statement.clone());
+        Ok(statement)
+    }
+
+    async fn rows(&mut self, sql: &str, parameters: Parameters<'_>) -> Result<Answer> {
+        let statement = self.prepare(sql).await?;
+        let rows = self.client.query(&statement, parameters).await?;
+        Ok(Answer::Rows(rows.iter().map(|row| row.get(0)).collect()))
+    }
+
+    async fn one(&mut self, sql: &str, parameters: Parameters<'_>) -> Result<Row> {
+        let statement = self.prepare(sql).await?;
+        Ok(self.client.query_one(&statement, parameters).await?)
+    }
+
+    async fn update(&mut self, sql: &str, parameters: Parameters<'_>) -> Result<Answer> {
+        let statement = self.prepare(sql).await?;
+        Ok(Answer::Moved(self.client.execute(&statement, parameters).await? as usize))
+    }
+}
+
+#[async_trait]
+impl Session for Connection {
+    async fn send(&mut self, request: &Request) -> Result<Answer> {
+        match request {
+            Request::Nearest { centre, k, kind } => {
+                // As a parameter, the limit would be planned for as a tenth of the table.
+                let limited = |sql| format!("{sql} LIMIT {k}");
+                let (lon, lat) = (centre.lon(), centre.lat());
+                match kind {
+                    None => self.rows(&limited(NEAREST), &[&lon, &lat]).await,
+                    Some(kind) => self.rows(&limited(NEAREST_OF_KIND), &[&lon, &lat, kind]).await,
+                }
+            }
+            Request::Radius { centre, meters } => {
+                self.rows(RADIUS, &[&centre.lon(), &centre.lat(), meters]).await
+            }
+            Request::Box(Rect { west, south, east, north }) => {
+                self.rows(BOX, &[west, south, east, north]).await
+            }
+            Request::Count(country) => {
+                Ok(Answer::Count(self.one(COUNT, &[&country.code]).await?.get::<_, i64>(0).try_into()?))
+            }
+            Request::Fetch(country) => self.rows(FETCH, &[&country.code]).await,
+            Request::Move(objects) => match objects.as_slice() {
+                [object] => self.update(MOVE, &[&object.id, &object.point.lon(), &object.point.lat()]).await,
+                _ => {
+                    let (ids, lons, lats): (Vec<_>, Vec<_>, Vec<_>) = objects
+                        .iter()
+                        .map(|object| (object.id, object.point.lon(), object.point.lat()))
+                        .collect();
+                    self.update(MOVE_MANY, &[&ids, &lons, &lats]).await
+                }
+            },
+            Request::Locate(id) => {
+                let row = self.one(LOCATE, &[id]).await?;
+                Ok(Answer::Position(Point::new(row.get(1), row.get(2))?))
+            }
+        }
+    }
+}
