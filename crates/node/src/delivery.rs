@@ -16,7 +16,9 @@ use std::time::Duration;
 use ninecell_client::routing::Retry;
 use ninecell_model::limits::filling;
 use ninecell_model::wire::Refusal;
-use ninecell_model::{Batch, ColumnId, InputError, Packed, RegionId, RegionKind, Schema, Span, Version};
+use ninecell_model::{
+    Batch, ColumnId, InputError, Packed, Region, RegionId, RegionKind, Schema, Span, Version,
+};
 use ninecell_query::{Meter, Stop};
 use ninecell_store::RowSet;
 use serde::{Deserialize, Serialize};
@@ -62,9 +64,7 @@ impl Courier {
             // With nothing pending, another leader has delivered it all.
             let through = changes.last().map_or(version, |last| last.version);
             if !changes.is_empty() {
-                send_round(replica, changes, through)
-                    .await
-                    .map_err(|error| Refusal::Busy(error.to_string()))?;
+                send_round(replica, changes).await.map_err(|error| Refusal::Busy(error.to_string()))?;
             }
             self.delivered.store(through.0, Ordering::Relaxed);
         }
@@ -86,34 +86,55 @@ impl Courier {
     }
 }
 
-async fn send_round(
-    replica: &Replica,
-    changes: Vec<Arc<Changes>>,
-    through: Version,
-) -> ninecell_client::Result<()> {
+async fn send_round(replica: &Replica, changes: Vec<Arc<Changes>>) -> ninecell_client::Result<()> {
     let table = replica.state.view().table.clone().expect("an id region with changes has a table");
     let mut retry = Retry::new(ROUND_TIMEOUT);
     let routes = replica.state.host.routes(&table, &mut retry).await?;
-    let bytes = changes.iter().map(|changes| changes.bytes()).sum();
-    let (removed, added) =
-        paced(bytes, move |_| Ok(net_changes(&table.schema, &changes)?)).await.map_err(Refusal::from)?;
+    let (source, bytes) = (replica.region, changes.iter().map(|changes| changes.bytes()).sum());
+    let round = paced(bytes, move |_| Ok(Round::new(&table.schema, source, &changes)?));
+    let round = round.await.map_err(Refusal::from)?;
+    let replies = routes.scatter(RegionKind::Rows, Span::default(), retry, |region, _| round.share(region));
+    replies.await.into_iter().try_for_each(|(_, reply)| reply.map(drop))
+}
 
-    let share = |rows: &Batch, span: &Span| {
-        let own = if rows.is_empty() { 0..0 } else { rows.keys().within(span) };
-        (!own.is_empty()).then(|| rows.slice(own).pack())
-    };
-    let replies = routes.scatter(RegionKind::Rows, Span::default(), retry, |region, _| {
-        // A mark stands for all of a region's keys, so the region gets its whole share.
-        let (removed, added) = (share(&removed, &region.span), share(&added, &region.span));
+/// The net effect of consecutive changes, in row key order.
+pub(crate) struct Round {
+    source: RegionId,
+    through: Version,
+    removed: Batch,
+    added: Batch,
+}
+
+impl Round {
+    pub(crate) fn new(
+        schema: &Schema,
+        source: RegionId,
+        changes: &[Arc<Changes>],
+    ) -> Result<Self, InputError> {
+        let (removed, added) = net_changes(schema, changes)?;
+        Ok(Self {
+            source,
+            through: changes.last().map(|last| last.version).unwrap_or_default(),
+            removed,
+            added,
+        })
+    }
+
+    /// All that concerns `region`, if anything does. It is never less, as a mark stands for all its keys.
+    pub(crate) fn share(&self, region: &Region) -> Option<Deliver> {
+        let [removed, added] = [&self.removed, &self.added].map(|rows| {
+            let own = if rows.is_empty() { 0..0 } else { rows.keys().within(&region.span) };
+            (!own.is_empty()).then(|| rows.slice(own).pack())
+        });
+        let (source, through) = (self.source, self.through);
         (removed.is_some() || added.is_some()).then(|| Deliver {
             route: region.route(),
-            source: replica.region,
+            source,
             through,
             removed,
             added,
         })
-    });
-    replies.await.into_iter().try_for_each(|(_, reply)| reply.map(drop))
+    }
 }
 
 /// The keys that `changes` remove, and the rows that they add and do not remove again, in row key order.

@@ -171,7 +171,7 @@ fn decide(
         rows.with(ColumnId::VERSION, Arc::new(versions))
     };
     let row_key = [schema.leading_columns(), vec![ColumnId::TAIL]].concat();
-    let removed = stamp(scan.gather(&replaced, &row_key, usize::MAX)?.expect("there is no limit"));
+    let removed = stamp(scan.gather_all(&replaced, &row_key)?);
     let added = stamp(Batch::interleave(&puts, &survivors));
     let mut after = before.clone();
     after.kill(replaced);

@@ -22,6 +22,8 @@ mod sessions;
 mod snapshot;
 mod split;
 mod state;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 mod write;
 

@@ -64,7 +64,7 @@ pub(crate) async fn get(host: &Host, get: Get) -> Result<(Vec<u32>, Batch), Refu
         let found = order.iter().zip(scan.find(sorted.keys())?);
         let (asked, places): (Vec<u32>, Vec<_>) =
             found.filter_map(|(&asked, place)| Some((asked, place?))).unzip();
-        Ok((asked, scan.gather(&places, &columns, usize::MAX)?.expect("there is no limit")))
+        Ok((asked, scan.gather_all(&places, &columns)?))
     });
     Ok(work.await?)
 }

@@ -258,6 +258,11 @@ impl<'a> Scan<'a> {
         }))
     }
 
+    /// Reads `columns` for all of `places`, whose size the caller has bounded.
+    pub fn gather_all(&mut self, places: &[Place], columns: &[ColumnId]) -> Result<Batch, Stop> {
+        Ok(self.gather(places, columns, usize::MAX)?.expect("there is no limit"))
+    }
+
     /// A short key with about half of the live rows on either side, if there are two.
     pub fn median(&mut self) -> Result<Option<Key>, Stop> {
         let mut samples = Vec::new();

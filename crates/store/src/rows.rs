@@ -105,7 +105,7 @@ impl RowSet {
         let mut scan = Scan::new(self.parts[first + due..].iter().map(Part::run), meter);
         let mut places = Vec::new();
         scan.list(&scan.everything(), &mut places)?;
-        let merged = scan.gather(&places, &columns, usize::MAX)?.expect("there is no limit");
+        let merged = scan.gather_all(&places, &columns)?;
         self.parts.truncate(first + due);
         self.parts.push(Part::whole(Arc::new(Segment::in_memory(merged))));
         Ok(())

@@ -3,6 +3,8 @@
 mod log_store;
 mod machine;
 mod network;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::sync::Arc;

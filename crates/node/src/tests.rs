@@ -1,0 +1,156 @@
+//! Id regions and row regions together, with the network's worst habits but without the network.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use fastrand::Rng;
+use ninecell_model::wire::{Change, Refusal, RequestId, Write};
+use ninecell_model::{
+    Batch, ColumnBuilder, DataType, NodeId, Region, RegionId, RegionKind, Schema, Span, Table, TableId,
+    Value, Version, value_at,
+};
+use ninecell_query::{Meter, Pace};
+use ninecell_store::RowSet;
+
+use crate::delivery::{Marks, Round};
+use crate::ledger::Ledger;
+use crate::placement;
+use crate::protocol::{Deliver, Effect, Writes};
+use crate::state::View;
+
+fn view(kind: RegionKind) -> View {
+    let schema = Schema::points(("id", DataType::Int), []).unwrap();
+    let region = Region { kind, ..placement::meta_region(&[NodeId(1)]) };
+    View {
+        region,
+        table: Some(Arc::new(Table { id: TableId(1), name: "t".into(), schema })),
+        rows: RowSet::default(),
+    }
+}
+
+/// A put of `id` at a longitude, or a delete.
+fn write(view: &View, sequence: u64, id: i64, lon: Option<i64>) -> Write {
+    let values = [Some(id), lon, lon.map(|_| 0)].into_iter().flatten();
+    let columns = view.schema().unwrap().columns().iter().zip(values).map(|(column, value)| {
+        let mut builder = ColumnBuilder::new(column.data_type, 1);
+        builder.push(&Value::Int(value)).unwrap();
+        (column.id, builder.finish())
+    });
+    Write {
+        route: view.region.route(),
+        request: RequestId { session: 1, sequence, floor: 0 },
+        first_slot: 0,
+        change: if lon.is_some() { Change::Put } else { Change::Delete },
+        rows: Batch::new(1, columns.collect()).pack(),
+    }
+}
+
+fn apply(
+    ledger: &mut Ledger,
+    view: &mut View,
+    elapsed_ms: u32,
+    writes: Vec<Write>,
+) -> Vec<Result<Vec<bool>, Refusal>> {
+    let entry = Writes { elapsed_ms, delivered: Version(0), writes };
+    let (Ok(Effect::Written { results, .. }), rows) =
+        ledger.apply(view, &entry, &Meter::new(Pace::Patient)).unwrap()
+    else {
+        panic!("the entry was refused")
+    };
+    rows.into_iter().for_each(|rows| view.rows = rows);
+    results
+}
+
+/// Each live row's id and longitude.
+fn contents(view: &View) -> Vec<(i64, i64)> {
+    let (meter, columns) = (Meter::new(Pace::Patient), view.schema().unwrap().columns());
+    let (mut scan, mut places) = (view.rows.scan(&meter), Vec::new());
+    scan.list(&scan.everything(), &mut places).unwrap();
+    let rows = scan.gather_all(&places, &[columns[0].id, columns[1].id]).unwrap();
+    let number = |column: usize, row| {
+        value_at(rows.array(columns[column].id), columns[column].data_type, row).to_string().parse().unwrap()
+    };
+    let mut contents: Vec<_> = (0..rows.len()).map(|row| (number(0, row), number(1, row))).collect();
+    contents.sort_unstable();
+    contents
+}
+
+#[test]
+fn deliveries_that_repeat_overlap_and_come_late_leave_each_id_one_row() {
+    for seed in 0..300 {
+        let mut random = Rng::with_seed(seed);
+        let (mut ids, mut ledger, mut model) = (view(RegionKind::Ids), Ledger::default(), BTreeMap::new());
+        let mut history = vec![Vec::new()];
+        for entry in 0..12 {
+            let changes: Vec<_> = (0..random.u64(1..5))
+                .map(|_| (random.i64(0..4), random.choice([None, Some(1), Some(2), Some(3)]).unwrap()))
+                .collect();
+            let writes = changes
+                .iter()
+                .zip(10 * entry..)
+                .map(|(&(id, lon), sequence)| write(&ids, sequence, id, lon))
+                .collect();
+            for ((id, lon), result) in changes.into_iter().zip(apply(&mut ledger, &mut ids, 0, writes)) {
+                let old = match lon {
+                    Some(lon) => model.insert(id, lon),
+                    None => model.remove(&id),
+                };
+                assert_eq!(result, Ok(vec![old.is_some()]));
+            }
+            history.resize(ledger.version.0 as usize + 1, model.clone().into_iter().collect());
+            assert_eq!(contents(&ids), history[history.len() - 1]);
+        }
+
+        // Any courier, old or new, begins at a version that has been delivered and ends where it likes.
+        let (mut rows, mut marks, mut delivered) = (view(RegionKind::Rows), Marks::default(), 0);
+        let pending: Vec<_> = ledger.pending.iter().cloned().collect();
+        while delivered < pending.len() {
+            let from = random.usize(0..=delivered);
+            let through = random.usize(from + 1..=pending.len().min(from + 5));
+            let round = Round::new(rows.schema().unwrap(), RegionId(7), &pending[from..through]).unwrap();
+            let delivery: Option<Deliver> =
+                round.share(&Region { span: Span::default(), ..rows.region.clone() });
+            if let Some(delivery) = delivery {
+                let (applied, changed) = marks.apply(&rows, &delivery, &Meter::new(Pace::Patient)).unwrap();
+                assert!(applied.is_ok());
+                changed.into_iter().for_each(|changed| rows.rows = changed);
+            }
+            delivered = delivered.max(through);
+            assert_eq!(contents(&rows), history[delivered], "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn a_write_or_a_delivery_for_an_earlier_epoch_is_refused_when_it_is_applied() {
+    let (mut ids, mut rows, mut ledger) = (view(RegionKind::Ids), view(RegionKind::Rows), Ledger::default());
+    let [first, stale] = [1, 2].map(|id| write(&ids, id as u64, id, Some(1)));
+    apply(&mut ledger, &mut ids, 0, vec![first]);
+    let round = Round::new(rows.schema().unwrap(), RegionId(7), ledger.pending.make_contiguous()).unwrap();
+    let delivery = round.share(&rows.region).unwrap();
+    (ids.region.epoch, rows.region.epoch) = (ids.region.epoch.next(), rows.region.epoch.next());
+
+    assert!(matches!(apply(&mut ledger, &mut ids, 0, vec![stale])[..], [Err(Refusal::Moved(_))]));
+    assert_eq!(contents(&ids), [(1, 1)]);
+    let refused = Marks::default().apply(&rows, &delivery, &Meter::new(Pace::Patient)).unwrap();
+    assert!(matches!(refused, (Err(Refusal::Moved(_)), None)));
+}
+
+#[test]
+fn a_retry_is_recognised_within_its_entry_and_for_as_long_as_a_client_retries() {
+    let (mut ids, mut ledger) = (view(RegionKind::Ids), Ledger::default());
+    let (put, delete) = (write(&ids, 1, 5, Some(1)), write(&ids, 2, 5, None));
+    let results = apply(&mut ledger, &mut ids, 0, vec![put.clone(), delete, put.clone()]);
+    assert!(matches!(results[..], [Ok(_), Ok(_), Err(Refusal::Busy(_))]));
+    for _ in 0..600 {
+        assert_eq!(apply(&mut ledger, &mut ids, 1_000, vec![put.clone()]), [Ok(vec![false])]);
+    }
+    assert_eq!(contents(&ids), []);
+
+    // Once the client has moved on, the outcome is forgotten, and a stray copy is still not applied.
+    let mut later = write(&ids, 3, 6, Some(2));
+    later.request.floor = 3;
+    apply(&mut ledger, &mut ids, 0, vec![later]);
+    assert!(matches!(apply(&mut ledger, &mut ids, 0, vec![put])[..], [Err(Refusal::Invalid(_))]));
+    assert_eq!(contents(&ids), [(6, 2)]);
+}

@@ -1,0 +1,11 @@
+//! Tests of the whole product: real node processes, driven through the CLI and the client.
+//! They are one binary, as linking is slow. Those that read `../shared` are ignored unless asked for.
+
+mod commands;
+mod geometry;
+mod harness;
+mod hotspots;
+mod oracle;
+mod recovery;
+mod splits;
+mod writes;
