@@ -1,11 +1,12 @@
 //! Crashes, absences and damage lose nothing that was acknowledged.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use ninecell_client::{Error, Table};
+use ninecell_client::{DataType, Error, Row, Schema, Table};
 
 use crate::harness::{Cluster, Foreground, all_ids, eventually, place_of, point, row, world};
 
@@ -35,7 +36,7 @@ async fn moves_go_on_through_crashes_and_splits_without_an_error_or_a_loss() {
         }
         last
     };
-    let cluster = std::sync::Arc::new(cluster);
+    let cluster = Arc::new(cluster);
     let disturb = async {
         for (turn, victims) in [&[1][..], &[2], &[3], &[1, 2, 3], &[2, 3]].into_iter().enumerate() {
             let own = cluster.clone();
@@ -122,6 +123,28 @@ async fn a_region_whose_majority_needs_a_node_that_never_heard_of_it_elects_a_le
     let _nodes = [run(1), run(3)];
     load(&table, 250_000..250_100, 0).await;
     assert_eq!(table.within(world()).count().await, Ok(250_100));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn followers_whose_logs_are_over_budget_still_follow_a_new_leader() {
+    let cluster = Arc::new(Cluster::start_with(&["--memory", "16MiB"]));
+    let schema = Schema::points(("id", DataType::Int), [("noise", DataType::Text)]).unwrap();
+    let table = cluster.client().create_table("wide", schema).await.unwrap();
+    let mut random = fastrand::Rng::with_seed(2);
+    let noise: String = (0..250_000).map(|_| random.alphanumeric()).collect();
+    // Each entry alone is more than the log's share of the budget, and none has been saved at the crash.
+    for round in 0..4 {
+        let rows = (0..16).map(|id| Row::new(16 * round + id, place_of(id)).set("noise", noise.as_str()));
+        let own = cluster.clone();
+        let crash = tokio::task::spawn_blocking(move || {
+            std::thread::sleep(Duration::from_millis(40 << round));
+            (1..=3).for_each(|node| own.kill(node));
+            own.restart();
+        });
+        table.put_many(rows).await.all().unwrap();
+        crash.await.unwrap();
+    }
+    assert!(all_ids(&table).await.into_iter().eq(0..64));
 }
 
 #[tokio::test]

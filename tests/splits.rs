@@ -5,9 +5,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
 use futures_util::future::join_all;
-use ninecell_client::{Error, Outcome, RegionKind};
+use ninecell_client::{DataType, Error, Outcome, RegionKind, Row, Schema};
 
-use crate::harness::{Cluster, all_ids, eventually, ids, place_of, point, row, world};
+use crate::harness::{Cluster, all_ids, eventually, ids, place_of, point, row, sorted, world};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn fifty_splits_under_inserts_and_queries_lose_and_repeat_nothing() {
@@ -97,4 +97,23 @@ async fn a_split_that_cannot_be_made_says_why_and_one_that_exists_is_harmless() 
     let (first, again) = (table.split_at(at).await.unwrap(), stale.split_at(at).await.unwrap());
     assert_eq!((first.is_new, again.is_new, first.left.id), (true, false, only));
     assert_eq!((first.left, first.right), (again.left, again.right));
+}
+
+#[tokio::test]
+async fn a_client_that_missed_many_splits_reads_more_than_one_reply_holds() {
+    let cluster = Cluster::start(1);
+    let schema = Schema::points(("id", DataType::Int), [("noise", DataType::Text)]).unwrap();
+    let table = cluster.client().create_table("wide", schema).await.unwrap();
+    let stale = cluster.client().table("wide").await.unwrap();
+    let place = |region: i64| point(region as f64, 1.0);
+    for region in 0..40 {
+        table.split_at(place(region).geohash()).await.unwrap();
+    }
+    let mut random = fastrand::Rng::with_seed(1);
+    let noise = |id| {
+        Row::new(id, place(id / 8))
+            .set("noise", (0..250_000).map(|_| random.alphanumeric()).collect::<String>())
+    };
+    table.put_many((0..320).map(noise)).await.all().unwrap();
+    assert_eq!(sorted(ids(&stale.within(world()).fetch().await.unwrap())), (0..320).collect::<Vec<_>>());
 }

@@ -176,6 +176,7 @@ async fn a_late_retry_is_answered_and_not_applied_even_after_a_split_and_a_crash
                 first_slot: slots.start as u32,
                 change: Change::Put,
                 rows: rows.select(&table.schema().column_ids()).slice(slots).pack(),
+                decoded_bytes: 2_000,
             })
         });
         replies.await.into_iter().flat_map(|(_, reply)| reply.unwrap().1).collect::<Vec<_>>()
@@ -205,4 +206,18 @@ async fn a_client_cannot_make_the_calls_of_a_node_and_nonsense_is_refused() {
         assert!(method < 128 || String::from_utf8_lossy(&reply).contains("for nodes only"));
     }
     assert_eq!(table.put(row(1, place_of(1), 1)).await, Ok(Outcome::Inserted));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_flood_of_writes_that_pack_small_and_decode_large_is_taken_in_bounded_steps() {
+    let cluster = Cluster::start(1);
+    let schema = Schema::points(("id", DataType::Int), [("text", DataType::Text)]).unwrap();
+    let table = cluster.client().create_table("blank", schema).await.unwrap();
+    let text = " ".repeat(250_000);
+    let batch =
+        |first: i64| (first..first + 16).map(|id| Row::new(id, point(1.0, 1.0)).set("text", text.as_str()));
+    for outcomes in join_all((0..80).map(|turn| table.put_many(batch(16 * turn)))).await {
+        outcomes.all().unwrap();
+    }
+    assert_eq!(table.within(world()).count().await, Ok(80 * 16));
 }

@@ -133,12 +133,13 @@ impl Table {
         let retry = Retry::new(self.timeout.min(WRITE_TIMEOUT_MAX));
         let replies = self.routes.scatter(RegionKind::Ids, Span::default(), retry, |region, span| {
             let slots = keys.within(span);
-            (!slots.is_empty()).then(|| Write {
+            (!slots.is_empty()).then(|| rows.slice(slots.clone())).map(|own| Write {
                 route: region.route(),
                 request: open.id,
                 first_slot: slots.start as u32,
                 change,
-                rows: rows.slice(slots).pack(),
+                rows: own.pack(),
+                decoded_bytes: own.bytes() as u32,
             })
         });
         let (fresh, known) = match change {

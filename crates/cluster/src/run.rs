@@ -4,6 +4,7 @@ use std::path::Path;
 use std::pin::pin;
 
 use ninecell_node::{Node, Settings};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
@@ -26,6 +27,7 @@ pub fn run(config: &Path) -> Result<()> {
     let (settings, threads) = (config.settings(folder)?, config.threads());
     log_to_stderr();
     abort_on_panic();
+    allow_open_files();
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
         listen = %settings.listen,
@@ -88,4 +90,12 @@ fn abort_on_panic() {
         report(panic);
         std::process::abort();
     }));
+}
+
+/// Each segment keeps its file open, and the usual soft limit of 1,024 is only some hundreds of regions.
+fn allow_open_files() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
+use arrow_array::types::Decimal128Type;
 use ninecell_geo::Point;
 use serde::{Deserialize, Serialize};
 
@@ -232,6 +233,17 @@ impl Schema {
                     &|row| texts.value(row).len() > ID_BYTES_MAX,
                     &format!("is over the limit of {ID_BYTES_MAX} bytes for an id"),
                 )?;
+            }
+            if *data_type == DataType::Json {
+                let is_json = |text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+                first(
+                    &|row| array.is_valid(row) && !is_json(array.as_string::<i32>().value(row)),
+                    "must be JSON",
+                )?;
+            }
+            if let Some(units) = array.as_primitive_opt::<Decimal128Type>() {
+                let fits = |row| Decimal { units: units.value(row), scale: 0 }.rescale(0).is_some();
+                first(&|row| array.is_valid(row) && !fits(row), "has over 38 digits")?;
             }
             if *data_type == DataType::Float && !rows.floats(*id).iter().all(|number| number.is_finite()) {
                 first(

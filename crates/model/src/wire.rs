@@ -187,6 +187,8 @@ pub struct Write {
     pub change: Change,
     /// The rows or the ids.
     pub rows: Packed,
+    /// Their decoded size, by which a node bounds an entry without decoding them. It is checked later.
+    pub decoded_bytes: u32,
 }
 
 /// Reads rows of one id region. The reply has the places of the ids that were found, and their rows.

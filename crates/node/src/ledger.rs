@@ -27,19 +27,13 @@ pub(crate) struct Ledger {
     sessions: Sessions,
 }
 
-/// What one entry changed. An id is in each batch at most once, and every row has its id key and `version`.
+/// What one entry changed. An id is in each batch at most once, with its id key.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Changes {
     pub(crate) version: Version,
     /// The rows that were replaced or deleted, with only the columns of their row key.
     pub(crate) removed: Batch,
     pub(crate) added: Batch,
-}
-
-impl Changes {
-    pub(crate) fn bytes(&self) -> usize {
-        self.removed.bytes() + self.added.bytes()
-    }
 }
 
 /// A write that is to be applied.
@@ -90,7 +84,7 @@ impl Ledger {
             self.pending.push_back(Arc::new(changes));
             rows
         });
-        Ok((Ok(Effect::Written { version: self.version, results }), rows))
+        Ok((Ok(Effect::Written(results)), rows))
     }
 
     pub(crate) fn forget_through(&mut self, delivered: Version) {
@@ -103,7 +97,9 @@ fn decode(view: &View, schema: &Schema, write: &Write) -> Result<Batch, Refusal>
     // A split may have committed since the write was proposed.
     view.check(write.route)?;
     let rows = write.rows.unpack()?;
-    if !(1..=WRITE_ROWS_MAX).contains(&rows.len()) || rows.bytes() > WRITE_BYTES_MAX {
+    if !(1..=WRITE_ROWS_MAX).contains(&rows.len())
+        || rows.bytes() > WRITE_BYTES_MAX.min(write.decoded_bytes as usize)
+    {
         return Err(invalid!(
             "a write must have 1 to {WRITE_ROWS_MAX} rows, and at most {WRITE_BYTES_MAX} bytes"
         )
@@ -166,13 +162,10 @@ fn decide(
         return Ok((existed, None));
     }
 
-    let stamp = |rows: Batch| {
-        let versions = UInt64Array::from_value(version.0, rows.len());
-        rows.with(ColumnId::VERSION, Arc::new(versions))
-    };
     let row_key = [schema.leading_columns(), vec![ColumnId::TAIL]].concat();
-    let removed = stamp(scan.gather_all(&replaced, &row_key)?);
-    let added = stamp(Batch::interleave(&puts, &survivors));
+    let removed = scan.gather_all(&replaced, &row_key)?;
+    let versions = Arc::new(UInt64Array::from_value(version.0, survivors.len()));
+    let added = Batch::interleave(&puts, &survivors).with(ColumnId::VERSION, versions);
     let mut after = before.clone();
     after.kill(replaced);
     after.insert(added.clone(), meter)?;

@@ -8,6 +8,7 @@ mod budget;
 mod catalog;
 mod checkpoint;
 mod delivery;
+mod group_commit;
 mod host;
 mod ledger;
 mod meta;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use ninecell_client::routing::Retry;
 use ninecell_model::wire::{CreateTable, Describe, Description, Refusal};
-use ninecell_model::{Region, RegionId, RegionKind, Replica, Table, TableMap, invalid};
+use ninecell_model::{KeyPart, Region, RegionId, RegionKind, Replica, Table, TableMap, invalid};
 use ninecell_store::RowSet;
 
 use crate::catalog::Catalog;
@@ -46,8 +46,8 @@ fn description(host: &Host, map: &TableMap) -> Description {
 
 pub(crate) async fn create_table(host: &Host, request: CreateTable) -> Result<Description, Refusal> {
     Table::check_name(&request.name)?;
-    if request.schema.position().is_none() {
-        return Err(invalid!("a table needs a position").into());
+    if !matches!(request.schema.leading(), [KeyPart::Geohash { .. }]) {
+        return Err(invalid!("a table's row key must be its geohash and its id").into());
     }
     let regions =
         read(host, |catalog| Ok(placement::first_regions(&catalog.nodes, catalog.maps().count()))).await?;

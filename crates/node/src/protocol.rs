@@ -105,15 +105,15 @@ pub(crate) struct Seed {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Progress(pub(crate) Address);
 
-/// Gives a row region its share of what an id region changed, up to and including a version.
+/// Gives a row region its share of what an id region changed in one version.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Deliver {
     pub(crate) route: Route,
     pub(crate) source: RegionId,
-    pub(crate) through: Version,
-    /// Keys in order, each with the version that removed it.
+    pub(crate) version: Version,
+    /// Keys, in order.
     pub(crate) removed: Option<Packed>,
-    /// Rows in key order, each with the version that created it.
+    /// Rows, in key order.
     pub(crate) added: Option<Packed>,
 }
 
@@ -129,7 +129,7 @@ pub(crate) struct Report(pub(crate) Vec<Region>);
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
     Writes(Writes),
-    Deliver(Deliver),
+    Deliveries(Vec<Deliver>),
     Split(SplitAt),
     Meta(MetaCommand),
 }
@@ -168,11 +168,9 @@ pub(crate) type Applied = Result<Effect, Refusal>;
 #[derive(Debug)]
 pub(crate) enum Effect {
     Done,
-    /// The result of each write, none of which may be told until `version` is delivered.
-    Written {
-        version: Version,
-        results: Vec<Result<Vec<bool>, Refusal>>,
-    },
+    /// The result of each write, none of which may be told until all changes so far are delivered.
+    Written(Vec<Result<Vec<bool>, Refusal>>),
+    Delivered(Vec<Result<(), Refusal>>),
     Split(Box<[Region; 2]>),
     Table(TableId),
     Region(RegionId),

@@ -12,6 +12,9 @@ use crate::host::Host;
 use crate::pace::paced;
 use crate::state::View;
 
+/// Once a reply passes this size, its remaining spans are left for another request.
+const REPLY_BYTES: usize = 8 << 20;
+
 /// `bytes` is the size of the request, which is mostly its polygon.
 pub(crate) async fn search(
     host: &Host,
@@ -27,10 +30,14 @@ pub(crate) async fn search(
     };
     let work = paced(bytes, move |meter| {
         let coprocessor = Coprocessor::new(&search.plan);
+        let mut reply_bytes = 0;
         let run = |(view, (_, span)): (&Result<Arc<View>, Refusal>, &(_, Span))| match view {
+            Ok(_) if reply_bytes > REPLY_BYTES => Ok(Err(Refusal::Busy("the reply is full".into()))),
             Ok(view) => {
                 let schema = view.schema().expect("a row region has a table");
-                coprocessor.run(&mut view.rows.scan(meter), schema, span).map(Ok)
+                let found = coprocessor.run(&mut view.rows.scan(meter), schema, span)?;
+                reply_bytes += found.rows.bytes();
+                Ok(Ok(found))
             }
             Err(refusal) => Ok(Err(refusal.clone())),
         };

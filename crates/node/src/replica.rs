@@ -14,8 +14,9 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::NodeError;
+use crate::group_commit::Queue;
 use crate::host::Host;
-use crate::protocol::{Applied, Command};
+use crate::protocol::{Applied, Command, Deliver};
 use crate::raft::{self, LEASE, LogStore, Machine, Peers, Proposal, Raft, Types};
 use crate::state::{Saved, State, View};
 use crate::write::Writer;
@@ -31,6 +32,8 @@ pub(crate) struct Replica {
     pub(crate) state: Arc<State>,
     /// Only id regions use it.
     pub(crate) writer: Writer,
+    /// Only row regions use it.
+    pub(crate) deliveries: Queue<Deliver, ()>,
     /// Held while a snapshot is being fetched.
     pub(crate) receiving: Mutex<()>,
 }
@@ -52,7 +55,14 @@ impl Replica {
             let state = Arc::new(State::new(host, saved, rows));
             let raft = Raft::new(id, raft::config(), Peers(state.clone()), log, Machine(state.clone())).await;
             let raft = raft.map_err(|error| NodeError(format!("cannot start region {region}: {error}")))?;
-            Ok(Arc::new(Self { region, raft, state, writer: Writer::new(), receiving: Mutex::default() }))
+            Ok(Arc::new(Self {
+                region,
+                raft,
+                state,
+                writer: Writer::new(),
+                deliveries: Queue::default(),
+                receiving: Mutex::default(),
+            }))
         })
     }
 
@@ -75,7 +85,13 @@ impl Replica {
 
     /// Commits and applies `command`. After a refusal to lead or a time-out, it may still take effect.
     pub(crate) async fn propose(&self, command: &Command) -> Applied {
-        match timeout(COMMIT_TIMEOUT, self.raft.client_write(Proposal::new(command))).await {
+        let commit = async {
+            if matches!(command, Command::Writes(_) | Command::Deliveries(_)) {
+                self.state.host.budget.room().await;
+            }
+            self.raft.client_write(Proposal::new(command)).await
+        };
+        match timeout(COMMIT_TIMEOUT, commit).await {
             Ok(Ok(response)) => response.data,
             Ok(Err(error)) => Err(self.not_leader(error.forward_to_leader())),
             Err(_) => Err(Refusal::Busy(format!("region {} is slow to commit", self.region))),

@@ -37,18 +37,19 @@ pub(crate) async fn install(host: &Arc<Host>, call: Install) -> Result<Vote, Ref
         return Err(Refusal::Invalid("the snapshot is for another replica".into()));
     }
 
+    let fatal = |error: StoreError| host.failure.raise(error);
     let mut copies = Vec::new();
     for file in call.manifest.files().collect::<Vec<_>>() {
         let own = host.clone();
-        let mut copy = blocking(move || own.store.receive()).await.map_err(failed)?;
+        let mut copy = blocking(move || own.store.receive()).await.map_err(fatal)?;
         loop {
             let piece = host.router.ask(call.from, &ReadFile { file, offset: copy.length() }).await?;
             if piece.is_empty() {
                 break;
             }
-            copy = blocking(move || copy.append(&piece).map(|()| copy)).await.map_err(failed)?;
+            copy = blocking(move || copy.append(&piece).map(|()| copy)).await.map_err(fatal)?;
         }
-        copies.push(copy);
+        copies.push(blocking(move || copy.sync().map(|()| copy)).await.map_err(fatal)?);
     }
     let own = host.clone();
     let rows = blocking(move || own.store.adopt_all(&call.manifest, copies)).await.map_err(failed)?;
@@ -58,7 +59,7 @@ pub(crate) async fn install(host: &Arc<Host>, call: Install) -> Result<Vote, Ref
     reply.map(|reply| our_vote(reply.vote)).map_err(|error| Refusal::Busy(error.to_string()))
 }
 
-/// Nothing depends on the copy yet, so the node goes on, and the leader tries again.
+/// The sender's file is gone or damaged. Nothing depends on the copy yet, so the node goes on, and the leader tries again.
 fn failed(error: StoreError) -> Refusal {
     tracing::warn!("a snapshot could not be copied: {error}");
     Refusal::Failed(error.to_string())

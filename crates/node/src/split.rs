@@ -44,7 +44,7 @@ pub(crate) async fn propose(host: &Host, Split { route, at }: Split) -> Result<[
         RegionKind::Ids => Some(write::pause(&replica).await?),
         RegionKind::Rows => None,
     };
-    let delivered = replica.writer.courier.delivered();
+    let delivered = paused.as_ref().map(|turn| turn.delivered).unwrap_or_default();
     let halves = match replica
         .propose(&Command::Split(SplitAt { route, at, right_id, right_replicas, delivered }))
         .await?

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use fastrand::Rng;
 use ninecell_model::wire::{Change, Refusal, RequestId, Write};
 use ninecell_model::{
-    Batch, ColumnBuilder, DataType, NodeId, Region, RegionId, RegionKind, Schema, Span, Table, TableId,
-    Value, Version, value_at,
+    Batch, ColumnBuilder, DataType, NodeId, Region, RegionId, RegionKind, Schema, Table, TableId, Value,
+    Version, value_at,
 };
 use ninecell_query::{Meter, Pace};
 use ninecell_store::RowSet;
@@ -15,7 +15,7 @@ use ninecell_store::RowSet;
 use crate::delivery::{Marks, Round};
 use crate::ledger::Ledger;
 use crate::placement;
-use crate::protocol::{Deliver, Effect, Writes};
+use crate::protocol::{Effect, Writes};
 use crate::state::View;
 
 fn view(kind: RegionKind) -> View {
@@ -42,6 +42,7 @@ fn write(view: &View, sequence: u64, id: i64, lon: Option<i64>) -> Write {
         first_slot: 0,
         change: if lon.is_some() { Change::Put } else { Change::Delete },
         rows: Batch::new(1, columns.collect()).pack(),
+        decoded_bytes: 24,
     }
 }
 
@@ -52,7 +53,7 @@ fn apply(
     writes: Vec<Write>,
 ) -> Vec<Result<Vec<bool>, Refusal>> {
     let entry = Writes { elapsed_ms, delivered: Version(0), writes };
-    let (Ok(Effect::Written { results, .. }), rows) =
+    let (Ok(Effect::Written(results)), rows) =
         ledger.apply(view, &entry, &Meter::new(Pace::Patient)).unwrap()
     else {
         panic!("the entry was refused")
@@ -76,7 +77,7 @@ fn contents(view: &View) -> Vec<(i64, i64)> {
 }
 
 #[test]
-fn deliveries_that_repeat_overlap_and_come_late_leave_each_id_one_row() {
+fn deliveries_that_repeat_and_come_late_leave_each_id_one_row() {
     for seed in 0..300 {
         let mut random = Rng::with_seed(seed);
         let (mut ids, mut ledger, mut model) = (view(RegionKind::Ids), Ledger::default(), BTreeMap::new());
@@ -101,21 +102,20 @@ fn deliveries_that_repeat_overlap_and_come_late_leave_each_id_one_row() {
             assert_eq!(contents(&ids), history[history.len() - 1]);
         }
 
-        // Any courier, old or new, begins at a version that has been delivered and ends where it likes.
+        // Any leader, old or new, sends the next version or one that has been delivered already.
         let (mut rows, mut marks, mut delivered) = (view(RegionKind::Rows), Marks::default(), 0);
-        let pending: Vec<_> = ledger.pending.iter().cloned().collect();
-        while delivered < pending.len() {
-            let from = random.usize(0..=delivered);
-            let through = random.usize(from + 1..=pending.len().min(from + 5));
-            let round = Round::new(rows.schema().unwrap(), RegionId(7), &pending[from..through]).unwrap();
-            let delivery: Option<Deliver> =
-                round.share(&Region { span: Span::default(), ..rows.region.clone() });
-            if let Some(delivery) = delivery {
-                let (applied, changed) = marks.apply(&rows, &delivery, &Meter::new(Pace::Patient)).unwrap();
-                assert!(applied.is_ok());
-                changed.into_iter().for_each(|changed| rows.rows = changed);
-            }
-            delivered = delivered.max(through);
+        while delivered < ledger.pending.len() {
+            let places: Vec<_> = (0..random.usize(1..4))
+                .map(|_| random.usize(delivered.saturating_sub(4)..=delivered))
+                .collect();
+            let round = |&place: &usize| {
+                Round::new(rows.schema().unwrap(), RegionId(7), &ledger.pending[place]).unwrap()
+            };
+            let deliveries: Vec<_> =
+                places.iter().filter_map(|place| round(place).share(&rows.region)).collect();
+            let (_, changed) = marks.apply(&rows, &deliveries, &Meter::new(Pace::Patient)).unwrap();
+            rows.rows = changed.unwrap();
+            delivered += usize::from(places.contains(&delivered));
             assert_eq!(contents(&rows), history[delivered], "seed {seed}");
         }
     }
@@ -126,14 +126,15 @@ fn a_write_or_a_delivery_for_an_earlier_epoch_is_refused_when_it_is_applied() {
     let (mut ids, mut rows, mut ledger) = (view(RegionKind::Ids), view(RegionKind::Rows), Ledger::default());
     let [first, stale] = [1, 2].map(|id| write(&ids, id as u64, id, Some(1)));
     apply(&mut ledger, &mut ids, 0, vec![first]);
-    let round = Round::new(rows.schema().unwrap(), RegionId(7), ledger.pending.make_contiguous()).unwrap();
+    let round = Round::new(rows.schema().unwrap(), RegionId(7), &ledger.pending[0]).unwrap();
     let delivery = round.share(&rows.region).unwrap();
     (ids.region.epoch, rows.region.epoch) = (ids.region.epoch.next(), rows.region.epoch.next());
 
     assert!(matches!(apply(&mut ledger, &mut ids, 0, vec![stale])[..], [Err(Refusal::Moved(_))]));
     assert_eq!(contents(&ids), [(1, 1)]);
-    let refused = Marks::default().apply(&rows, &delivery, &Meter::new(Pace::Patient)).unwrap();
-    assert!(matches!(refused, (Err(Refusal::Moved(_)), None)));
+    let refused = Marks::default().apply(&rows, &[delivery], &Meter::new(Pace::Patient)).unwrap();
+    let (Ok(Effect::Delivered(results)), Some(after)) = refused else { panic!("the entry was refused") };
+    assert!(matches!(results[..], [Err(Refusal::Moved(_))]) && after.live() == 0);
 }
 
 #[test]

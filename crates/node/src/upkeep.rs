@@ -91,15 +91,16 @@ impl Upkeep {
         };
         let mut replicas: Vec<_> = host.replicas().into_iter().map(survey).collect();
         replicas.sort_by_key(|(fresh_bytes, log, _)| std::cmp::Reverse(fresh_bytes + log.bytes));
-        let log_is_full =
-            replicas.iter().map(|(_, log, _)| log.bytes).sum::<usize>() > host.budget.log_bytes();
+        let log_is_full = host.log.bytes() > host.budget.log_bytes();
 
         for (fresh_bytes, log, replica) in replicas {
             if let Err(fault) = replica.metrics(|metrics| metrics.running_state.clone()) {
                 host.failure.raise(NodeError(format!("region {} stopped: {fault}", replica.region)));
             }
             let must_purge = log_is_full || log.files_behind > LOG_FILES_BEHIND_MAX;
-            let has_slot = self.saves.len() < SAVES_AT_ONCE;
+            // A thorough compaction can take long, so it leaves room for a flush.
+            let (has_slot, has_spare) =
+                (self.saves.len() < SAVES_AT_ONCE, self.saves.len() + 1 < SAVES_AT_ONCE);
             let (applied, saved) = (replica.applied(), replica.state.checkpoint.read().applied);
             let record = self.record(replica.region);
             if record.applied != applied {
@@ -113,7 +114,7 @@ impl Upkeep {
                 || fresh_bytes > FRESH_BYTES_MAX
                 || unsaved > UNSAVED_ENTRIES_MAX
                 || (unsaved > 0 && must_purge && log.purged >= saved);
-            let effort = if is_quiet && !record.is_settled {
+            let effort = if is_quiet && has_spare && !record.is_settled {
                 Some(Effort::Thorough)
             } else {
                 is_pressed.then_some(Effort::Steady)

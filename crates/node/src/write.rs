@@ -4,141 +4,107 @@
 //! queue --- one entry for all that wait --- commit, apply (ledger) --- deliver (delivery) --- reply
 //! ```
 //!
-//! One entry is under way at a time, and the next is proposed while the last is being delivered. Every
-//! reply waits for all earlier changes to be delivered, even that of a retry or of a delete that found
-//! nothing. Otherwise a query could still see what the reply says is gone.
+//! One entry is under way at a time, until it is delivered. An entry costs far more than a write in it, so
+//! the larger entries that this makes are worth more than a pipeline would be.
+//!
+//! Every reply waits for all earlier changes to be delivered, even that of a retry or of a delete that
+//! found nothing. Otherwise a query could still see what the reply says is gone.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
-use ninecell_model::limits::{WRITE_BYTES_MAX, filling};
+use ninecell_model::limits::WRITE_BYTES_MAX;
 use ninecell_model::wire::{Refusal, Write};
 use ninecell_model::{RegionKind, Version};
-use tokio::sync::{Mutex, MutexGuard, oneshot};
-use tokio::time::Instant;
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::time::{Instant, sleep};
 
-use crate::delivery::Courier;
+use crate::delivery;
+use crate::group_commit::Queue;
 use crate::host::Host;
 use crate::protocol::{Command, Effect, Writes};
 use crate::replica::Replica;
 
-/// Writes beyond this much wait in their clients.
-const QUEUE_BYTES_MAX: usize = 16 << 20;
-const JOB_OVERHEAD_BYTES: usize = 512;
-/// An entry ends with the write that passes this size.
-const ENTRY_BYTES: usize = 1 << 20;
 /// A new leader does not know how long ago the last entry was, so no entry counts for more than this.
 const ELAPSED_MS_MAX: u128 = 1_000;
+/// After a slow entry with several writes, the next waits this long for their senders to come back.
+/// Otherwise busy clients fall into two groups that take turns, and each entry is half as full.
+const LINGER: Duration = Duration::from_micros(500);
+const SLOW_ENTRY: Duration = Duration::from_millis(3);
 
 type Reply = Result<Vec<bool>, Refusal>;
 
-struct Job {
-    write: Write,
-    reply: oneshot::Sender<Reply>,
-}
-
-#[derive(Default)]
-struct Queue {
-    jobs: VecDeque<Job>,
-    bytes: usize,
-    is_being_drained: bool,
-}
-
 pub(crate) struct Writer {
-    queue: parking_lot::Mutex<Queue>,
-    /// Held by whoever proposes. It has the time up to which the region's clock was advanced.
-    turn: Mutex<Instant>,
-    pub(crate) courier: Courier,
+    queue: Queue<Write, Vec<bool>>,
+    turn: Mutex<Turn>,
+}
+
+/// Held by whoever proposes or delivers.
+pub(crate) struct Turn {
+    /// The region's clock has been advanced up to this time.
+    clock: Instant,
+    /// All changes up to this version are known to be in their row regions.
+    pub(crate) delivered: Version,
 }
 
 impl Writer {
     pub(crate) fn new() -> Self {
-        Self { queue: Default::default(), turn: Mutex::new(Instant::now()), courier: Courier::default() }
+        Self {
+            queue: Queue::default(),
+            turn: Mutex::new(Turn { clock: Instant::now(), delivered: Version(0) }),
+        }
     }
-}
-
-fn weight(write: &Write) -> usize {
-    write.rows.0.len() + JOB_OVERHEAD_BYTES
 }
 
 pub(crate) async fn write(host: &Host, write: Write) -> Reply {
     let replica = host.replica(write.route.region)?;
-    if replica.state.view().region.kind != RegionKind::Ids || write.rows.0.len() > 2 * WRITE_BYTES_MAX {
+    let bytes = write.rows.0.len().max(write.decoded_bytes as usize);
+    if replica.state.view().region.kind != RegionKind::Ids || bytes > 2 * WRITE_BYTES_MAX {
         return Err(Refusal::Invalid(format!(
             "a write goes to an id region, with at most {WRITE_BYTES_MAX} bytes"
         )));
     }
-    let (reply, replied) = oneshot::channel();
-    {
-        let mut queue = replica.writer.queue.lock();
-        if queue.bytes > QUEUE_BYTES_MAX {
-            return Err(Refusal::Busy(format!("region {} has too many writes waiting", replica.region)));
-        }
-        queue.bytes += weight(&write);
-        queue.jobs.push_back(Job { write, reply });
-        if !std::mem::replace(&mut queue.is_being_drained, true) {
-            tokio::spawn(drain(replica.clone()));
-        }
-    }
-    replied.await.unwrap_or(Err(Refusal::NotLeader(None)))
+    replica.writer.queue.submit(write, bytes, || drain(replica.clone())).await
 }
 
 async fn drain(replica: Arc<Replica>) {
     loop {
         let mut turn = replica.writer.turn.lock().await;
-        let (writes, replies) = next_entry(&mut replica.writer.queue.lock());
-        if writes.is_empty() {
-            return;
+        let Some((writes, replies)) = replica.writer.queue.take() else { return };
+        let (began, is_shared) = (Instant::now(), writes.len() > 1);
+        replies.send(turn.commit(&replica, writes).await);
+        drop(turn);
+        if is_shared && began.elapsed() > SLOW_ENTRY {
+            sleep(LINGER).await;
         }
-        let committed = commit(&replica, &mut turn, writes).await;
-        let replica = replica.clone();
-        tokio::spawn(async move {
-            let delivered = async {
-                let (version, results) = committed?;
-                replica.writer.courier.deliver_through(&replica, version).await.map(|()| results)
-            };
-            let results = delivered.await.unwrap_or_else(|refusal| vec![Err(refusal); replies.len()]);
-            // A client that has gone away needs no reply.
-            replies.into_iter().zip(results).for_each(|(reply, result)| drop(reply.send(result)));
-        });
-    }
-}
-
-fn next_entry(queue: &mut Queue) -> (Vec<Write>, Vec<oneshot::Sender<Reply>>) {
-    let count = filling(queue.jobs.iter().map(|job| weight(&job.write)), ENTRY_BYTES);
-    queue.bytes -= queue.jobs.iter().take(count).map(|job| weight(&job.write)).sum::<usize>();
-    queue.is_being_drained = count > 0;
-    queue.jobs.drain(..count).map(|job| (job.write, job.reply)).unzip()
-}
-
-/// Commits one entry, and returns the version that must be delivered before its results are told.
-async fn commit(
-    replica: &Replica,
-    clock: &mut Instant,
-    writes: Vec<Write>,
-) -> Result<(Version, Vec<Reply>), Refusal> {
-    // A leader that is cut off would otherwise fill its log with entries that cannot commit.
-    replica.lead().await?;
-    let courier = &replica.writer.courier;
-    courier.make_room(replica).await?;
-    let elapsed_ms = clock.elapsed().as_millis().min(ELAPSED_MS_MAX) as u32;
-    if elapsed_ms > 0 {
-        *clock = Instant::now();
-    }
-    match replica
-        .propose(&Command::Writes(Writes { elapsed_ms, delivered: courier.delivered(), writes }))
-        .await?
-    {
-        Effect::Written { version, results } => Ok((version, results)),
-        other => unreachable!("writes were applied as {other:?}"),
     }
 }
 
 /// Delivers all that is pending, and holds further writes back for as long as the guard lives.
 /// The entry that it commits also tells the followers what was delivered before.
-pub(crate) async fn pause(replica: &Replica) -> Result<MutexGuard<'_, Instant>, Refusal> {
+pub(crate) async fn pause(replica: &Replica) -> Result<MutexGuard<'_, Turn>, Refusal> {
     let mut turn = replica.writer.turn.lock().await;
-    let (version, _) = commit(replica, &mut turn, Vec::new()).await?;
-    replica.writer.courier.deliver_through(replica, version).await?;
+    turn.commit(replica, Vec::new()).await?;
     Ok(turn)
+}
+
+impl Turn {
+    /// Commits one entry, and delivers its changes.
+    async fn commit(&mut self, replica: &Replica, writes: Vec<Write>) -> Result<Vec<Reply>, Refusal> {
+        // A leader that is cut off would otherwise fill its log with entries that cannot commit.
+        replica.lead().await?;
+        // Nothing is added to what could not be delivered, so pending changes cannot pile up.
+        delivery::deliver_pending(replica, &mut self.delivered).await?;
+        let elapsed_ms = self.clock.elapsed().as_millis().min(ELAPSED_MS_MAX) as u32;
+        if elapsed_ms > 0 {
+            self.clock = Instant::now();
+        }
+        let entry = Writes { elapsed_ms, delivered: self.delivered, writes };
+        let results = match replica.propose(&Command::Writes(entry)).await? {
+            Effect::Written(results) => results,
+            other => unreachable!("writes were applied as {other:?}"),
+        };
+        delivery::deliver_pending(replica, &mut self.delivered).await?;
+        Ok(results)
+    }
 }

@@ -165,30 +165,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The first of `rows` whose head is `head` or more, or their end.
-    #[inline]
     pub(crate) fn seek(&mut self, head: u64, rows: &Range<usize>) -> Result<usize, Stop> {
-        self.seek_by(head, rows, |heads| heads.partition_point(|&own| own < head))
-    }
-
-    /// The same, for a head that is likely to lie near the start of `rows`.
-    #[inline]
-    pub(crate) fn seek_near(&mut self, head: u64, rows: &Range<usize>) -> Result<usize, Stop> {
-        self.seek_by(head, rows, |heads| {
-            let (mut from, mut step) = (0, 8);
-            while from + step < heads.len() && heads[from + step] < head {
-                (from, step) = (from + step, step * 4);
-            }
-            from + heads[from..heads.len().min(from + step)].partition_point(|&own| own < head)
-        })
-    }
-
-    #[inline]
-    fn seek_by(
-        &mut self,
-        head: u64,
-        rows: &Range<usize>,
-        search: impl Fn(&[u64]) -> usize,
-    ) -> Result<usize, Stop> {
         if rows.is_empty() {
             return Ok(rows.start);
         }
@@ -213,7 +190,7 @@ impl<'a> Reader<'a> {
         };
         let (first, heads) = self.heads_around(block_start)?;
         let [from, to] = [rows.start, rows.end].map(|row| row.clamp(first, first + heads.len()));
-        Ok((from + search(&heads[from - first..to - first])).clamp(rows.start, rows.end))
+        Ok((from + count_below(&heads[from - first..to - first], head)).clamp(rows.start, rows.end))
     }
 
     /// The first of `rows` whose key is `key` or more, or their end.
@@ -253,4 +230,19 @@ impl<'a> Reader<'a> {
         let (rows, heads) = self.heads.as_ref().expect("they were just loaded");
         Ok((rows.start, heads))
     }
+}
+
+/// How many of the sorted `heads` are less than `head`.
+///
+/// Heads are seldom in the processor's cache. A binary search waits for memory at every step, whereas the
+/// seven probes of a step here do not depend on each other, and are fetched together.
+fn count_below(mut heads: &[u64], head: u64) -> usize {
+    let mut below = 0;
+    while heads.len() > 32 {
+        let step = heads.len() / 8;
+        let steps = (1..8).filter(|probe| heads[probe * step] < head).count();
+        below += steps * step;
+        heads = &heads[steps * step..if steps == 7 { heads.len() } else { (steps + 1) * step }];
+    }
+    below + heads.iter().filter(|&&own| own < head).count()
 }

@@ -85,7 +85,7 @@ impl<'a> Scan<'a> {
         let mut clipped = stretch.clone();
         for (reader, rows) in self.readers.iter_mut().zip(&mut clipped.0) {
             rows.start = reader.seek(first, rows)?;
-            rows.end = beyond.map_or(Ok(rows.end), |beyond| reader.seek_near(beyond, rows))?;
+            rows.end = beyond.map_or(Ok(rows.end), |beyond| reader.seek(beyond, rows))?;
         }
         Ok(clipped)
     }
@@ -195,7 +195,7 @@ impl<'a> Scan<'a> {
             let mut rows = reader.run.rows.clone();
             for &place in &sought {
                 let key = keys.get(place as usize);
-                rows.start = reader.seek_near(key.head, &rows)?;
+                rows.start = reader.seek(key.head, &rows)?;
                 if rows.is_empty() || reader.head(rows.start)? != key.head {
                     continue;
                 }

@@ -134,6 +134,8 @@ struct State {
     frames: Vec<(u64, Frame)>,
     waiting: Vec<Durable>,
     file: u64,
+    /// The memory of all groups' entries.
+    bytes: usize,
     file_bytes: usize,
     file_bytes_max: usize,
     may_free_files: bool,
@@ -141,6 +143,13 @@ struct State {
 }
 
 impl State {
+    fn apply(&mut self, region: RegionId, record: &Record, file: u64) {
+        let group = self.groups.entry(region).or_default();
+        self.bytes -= group.bytes;
+        group.apply(record, file);
+        self.bytes += group.bytes;
+    }
+
     fn begin_file(&mut self) {
         let marks = self.groups.iter().flat_map(|(&region, group)| {
             let records = group.vote.map(Record::Vote).into_iter().chain(group.purged.map(Record::Purge));
@@ -159,7 +168,7 @@ impl State {
             Record::Append(entry) => self.file_bytes += entry.payload.len(),
             _ => self.may_free_files = true,
         }
-        self.groups.entry(region).or_default().apply(&record, self.file);
+        self.apply(region, &record, self.file);
         match self.frames.last_mut() {
             Some((_, frame)) => frame.push((region, record)),
             None => self.frames.push((self.file, vec![(region, record)])),
@@ -190,9 +199,7 @@ impl Log {
     ) -> Result<Self> {
         let mut state = State { file_bytes_max: file_bytes, ..State::default() };
         let files = LogFiles::recover(disk, |file, frame: Frame| {
-            frame
-                .iter()
-                .for_each(|(region, record)| state.groups.entry(*region).or_default().apply(record, file));
+            frame.iter().for_each(|(region, record)| state.apply(*region, record, file));
         })?;
         state.file = files.newest();
         state.begin_file();
@@ -244,6 +251,11 @@ impl Log {
         let places = group.place(indexes.start)..group.place(indexes.end);
         let entries = group.entries.range(places).map(|(entry, _)| entry);
         entries.clone().take(filling(entries.map(weight), bytes_max)).cloned().collect()
+    }
+
+    /// The memory of all entries.
+    pub fn bytes(&self) -> usize {
+        self.shared.state.lock().bytes
     }
 
     /// What a group's log holds.

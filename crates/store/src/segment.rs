@@ -10,7 +10,7 @@
 //! block, and the place and checksum of each chunk.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ninecell_model::{Batch, ColumnId, Packed};
 use ninecell_query::{BlockIndex, Blocks, Meter, Pace, Stop};
@@ -71,6 +71,8 @@ pub(crate) enum Segment {
         rows: Arc<Batch>,
         index: BlockIndex,
         bytes: usize,
+        /// Built by the first lookup.
+        filter: OnceLock<Vec<u64>>,
     },
     File(SegmentFile),
 }
@@ -87,7 +89,7 @@ impl Segment {
     pub(crate) fn in_memory(rows: Batch) -> Self {
         let mut index = BlockIndex::default();
         index.push(rows.unsigned(ColumnId::HEAD));
-        Self::Memory { bytes: rows.bytes(), rows: Arc::new(rows), index }
+        Self::Memory { bytes: rows.bytes(), rows: Arc::new(rows), index, filter: OnceLock::new() }
     }
 
     pub(crate) fn file(&self) -> Option<&SegmentFile> {
@@ -119,7 +121,14 @@ impl Blocks for Segment {
     }
 
     fn sift(&self, heads: &[u64], places: &mut Vec<u32>, meter: &Meter) -> Result<(), Stop> {
-        let Some(file) = self.file() else { return Ok(()) };
+        let file = match self {
+            Self::File(file) => file,
+            Self::Memory { rows, filter, .. } => {
+                let words = filter.get_or_init(|| presence::build(rows.unsigned(ColumnId::HEAD)));
+                places.retain(|&place| presence::may_hold(words, heads[place as usize]));
+                return Ok(());
+            }
+        };
         let index = &file.footer.index;
         let (mut next, mut kept) = (0, 0);
         while let Some(&first) = places.get(next) {

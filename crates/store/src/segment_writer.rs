@@ -61,7 +61,8 @@ impl<'a> SegmentWriter<'a> {
         let footer = seal(&self.footer);
         self.buffer.extend_from_slice(&footer);
         self.buffer.extend((footer.len() as u32).to_le_bytes());
-        self.file.append(&self.buffer)
+        self.file.append(&self.buffer)?;
+        self.file.sync()
     }
 
     fn end_group(&mut self) {

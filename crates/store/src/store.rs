@@ -46,7 +46,8 @@ impl Manifest {
 pub struct Arrival {
     id: FileId,
     disk: Arc<dyn Disk>,
-    file: Option<Box<dyn DiskFile>>,
+    file: Box<dyn DiskFile>,
+    is_adopted: bool,
     length: u64,
 }
 
@@ -58,16 +59,22 @@ impl Arrival {
 
     /// Appends to the file.
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.as_ref().expect("it is not adopted yet").write(self.length, bytes)?;
+        self.file.write(self.length, bytes)?;
         self.length += bytes.len() as u64;
         Ok(())
+    }
+
+    /// Makes the finished file durable, which it must be before it is adopted.
+    pub fn sync(&self) -> Result<()> {
+        self.file.sync()?;
+        self.disk.sync()
     }
 }
 
 impl Drop for Arrival {
     fn drop(&mut self) {
         // A file that stays behind is removed at the next start.
-        let _ = self.file.take().map(|_| self.disk.remove(&self.id.to_string()));
+        let _ = (!self.is_adopted).then(|| self.disk.remove(&self.id.to_string()));
     }
 }
 
@@ -114,7 +121,7 @@ impl Store {
             let manifest: Manifest = unseal(&name, &store.disk.read(&name)?)?;
             let open = |file: FileId| {
                 let known = store.segments.lock().get(&file).cloned();
-                known.map_or_else(|| store.register(file, store.disk.open(&file.to_string())?), Ok)
+                known.map_or_else(|| store.register(file), Ok)
             };
             let rows = resolve(&manifest, manifest.files().map(open).collect::<Result<_>>()?)?;
             store.saved.lock().insert(RegionId(region), rows.clone());
@@ -153,7 +160,13 @@ impl Store {
     /// Begins a new segment file.
     pub fn receive(&self) -> Result<Arrival> {
         let id = FileId(self.next_file.fetch_add(1, Ordering::Relaxed));
-        Ok(Arrival { id, file: Some(self.disk.create(&id.to_string())?), disk: self.disk.clone(), length: 0 })
+        Ok(Arrival {
+            id,
+            file: self.disk.create(&id.to_string())?,
+            is_adopted: false,
+            disk: self.disk.clone(),
+            length: 0,
+        })
     }
 
     /// The rows of another node's manifest, given a copy of each of its files, which are checked in full.
@@ -163,15 +176,15 @@ impl Store {
         resolve(manifest, segments)
     }
 
-    /// Makes a finished file durable, and opens it.
+    /// Opens a file that is finished and synced.
     pub(crate) fn adopt(&self, mut arrival: Arrival) -> Result<Arc<Segment>> {
-        let file = arrival.file.take().expect("it is not adopted yet");
-        file.sync()?;
-        self.disk.sync()?;
-        self.register(arrival.id, file)
+        let segment = self.register(arrival.id)?;
+        arrival.is_adopted = true;
+        Ok(segment)
     }
 
-    fn register(&self, id: FileId, file: Box<dyn DiskFile>) -> Result<Arc<Segment>> {
+    fn register(&self, id: FileId) -> Result<Arc<Segment>> {
+        let file = self.disk.open(&id.to_string())?;
         let segment = Arc::new(Segment::File(SegmentFile::open(id, file, self.cache.clone())?));
         self.segments.lock().insert(id, segment.clone());
         Ok(segment)

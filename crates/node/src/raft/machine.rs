@@ -25,7 +25,7 @@ pub(crate) struct Machine(pub(crate) Arc<State>);
 impl Machine {
     async fn apply_entry(&self, at: Position, payload: PayloadOf<Types>) -> Result<Applied, NodeError> {
         let state = self.0.clone();
-        state.host.budget.room().await;
+
         let mut book = state.book.clone().lock_owned().await;
         let (bytes, command) = match payload {
             EntryPayload::Normal(proposal) => (proposal.0.len(), proposal.command()?),
@@ -46,7 +46,7 @@ impl Machine {
             let view = state.view();
             let (applied, rows) = match (&mut book.role, &command) {
                 (Role::Ids(ledger), Command::Writes(writes)) => ledger.apply(&view, writes, meter)?,
-                (Role::Rows(marks), Command::Deliver(delivery)) => marks.apply(&view, delivery, meter)?,
+                (Role::Rows(marks), Command::Deliveries(all)) => marks.apply(&view, all, meter)?,
                 (Role::Meta(catalog), Command::Meta(command)) => (catalog.apply(command), None),
                 _ => (Err(Refusal::Invalid("the request is for another kind of region".into())), None),
             };
@@ -76,6 +76,10 @@ impl RaftStateMachine<Types> for Machine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
+            // A leader waits for room before it proposes, so that reads need not wait behind an entry.
+            if responder.is_none() && matches!(entry.payload, EntryPayload::Normal(_)) {
+                self.0.host.budget.room().await;
+            }
             let applied = self.apply_entry(position(entry.log_id), entry.payload).await;
             let applied = applied.map_err(|error| self.fatal(error))?;
             if let Some(responder) = responder {

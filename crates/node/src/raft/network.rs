@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, ready};
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, Stream, StreamExt};
 use ninecell_model::wire::{Call, Refusal};
 use ninecell_model::{NodeId, ReplicaId};
@@ -28,6 +28,7 @@ use crate::state::State;
 
 /// A dead node is noticed sooner, by its connection. This is for one whose disk hangs.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+const ANNOUNCEMENT_DELAY: Duration = Duration::from_millis(15);
 const APPENDS_IN_FLIGHT: usize = 8;
 
 /// The other replicas of one region.
@@ -80,6 +81,12 @@ impl Peer {
         &self,
         request: AppendEntriesRequest<Types>,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        // openraft purges nothing that an open stream has yet to send, so a slow follower's stream is ended.
+        let host = &self.state.host;
+        let is_saved = || request.prev_log_id.map(position) < self.state.checkpoint.read().applied;
+        if !request.entries.is_empty() && host.log.bytes() > 3 * host.budget.log_bytes() && is_saved() {
+            return Err(Unreachable::new(&Refusal::Busy("the follower is too far behind".into())).into());
+        }
         let call = Append {
             to: self.to,
             vote: our_vote(request.vote),
@@ -136,8 +143,8 @@ impl RaftNetworkV2<Types> for Peer {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         let peer = &*self;
-        ready(Ok(requests.map(move |request| peer.send_append(request)).buffered(APPENDS_IN_FLIGHT).boxed()))
-            .boxed()
+        let replies = merged(requests).map(move |request| peer.send_append(request));
+        ready(Ok(replies.buffered(APPENDS_IN_FLIGHT).boxed())).boxed()
     }
 
     async fn vote(
@@ -188,18 +195,34 @@ impl RaftNetworkV2<Types> for Peer {
     }
 }
 
+/// openraft follows each commit with a request that only announces it. Under load the next entries come a
+/// moment later and announce it too, so such a request waits briefly for one that replaces it.
+fn merged(
+    requests: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+) -> impl Stream<Item = AppendEntriesRequest<Types>> {
+    stream::unfold((requests.fuse(), true), |(mut requests, is_first)| async move {
+        let mut request = requests.next().await?;
+        while !is_first
+            && request.entries.is_empty()
+            && let Ok(Some(later)) = timeout(ANNOUNCEMENT_DELAY, requests.next()).await
+        {
+            request = later;
+        }
+        Some((request, (requests, false)))
+    })
+}
+
 fn stopped(error: impl ToString) -> Refusal {
     Refusal::Busy(error.to_string())
 }
 
 pub(crate) async fn append(host: &Host, call: Append) -> Result<Appended, Refusal> {
     let replica = host.addressee(call.to)?;
-    if !call.entries.is_empty() {
-        // Entries stay in memory until they are applied and saved, so a slow follower slows its leader.
-        let log = host.log.usage(call.to.region);
-        if log.bytes > host.budget.log_bytes() && replica.applied() < call.committed.min(log.last) {
-            return Err(Refusal::Busy("the follower is behind with its log".into()));
-        }
+    // Entries stay in memory until they are applied and saved, so a slow follower slows its leader. It does
+    // so only while it has entries that it knows to be committed, as nothing else need happen to apply those.
+    let is_behind = || replica.metrics(|metrics| metrics.last_applied < metrics.local_committed);
+    if !call.entries.is_empty() && host.log.bytes() > 2 * host.budget.log_bytes() && is_behind() {
+        return Err(Refusal::Busy("the follower is behind with its log".into()));
     }
     let request = AppendEntriesRequest {
         vote: raft_vote(call.vote),

@@ -158,6 +158,8 @@ fn a_damaged_segment_is_refused_when_it_is_copied_and_when_it_is_read() {
         damaged[place] ^= 4;
         assert!(copy(&damaged).is_err() && copy(&bytes[..place]).is_err(), "byte {place}");
     }
+    store.sweep().unwrap();
+    assert_eq!(disk.shared().numbered(".segment").unwrap(), [1], "a refused copy was left behind");
 
     disk.open("1.segment").unwrap().write(20, &[!bytes[20]]).unwrap();
     let (_store, replicas) = Store::open(disk.shared(), 1 << 20).unwrap();
