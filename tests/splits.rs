@@ -110,7 +110,7 @@ async fn a_client_that_missed_many_splits_reads_more_than_one_reply_holds() {
         table.split_at(place(region).geohash()).await.unwrap();
     }
     let mut random = fastrand::Rng::with_seed(1);
-    let noise = |id| {
+    let noise = |id: i64| {
         Row::new(id, place(id / 8))
             .set("noise", (0..250_000).map(|_| random.alphanumeric()).collect::<String>())
     };

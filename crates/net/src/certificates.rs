@@ -86,6 +86,7 @@ fn named(common_name: &str, names: Vec<String>) -> Result<CertificateParams, Net
     Ok(params)
 }
 
+/// A short command spends most of its time in the handshake, and Ed25519 is the quickest there.
 fn new_key() -> Result<KeyPair, NetError> {
-    KeyPair::generate().context("cannot make a key")
+    KeyPair::generate_for(&rcgen::PKCS_ED25519).context("cannot make a key")
 }

@@ -13,6 +13,8 @@ use crate::{Place, Scan, Stop, Stretch, evaluate_filter};
 pub(crate) struct Sieve<'a> {
     position: (ColumnId, ColumnId),
     filter: Option<(&'a Expr, Vec<ColumnId>)>,
+    /// The work of testing one row, which grows with the filter.
+    row_work: usize,
     /// The rows of the current block that are still in the running.
     survivors: Vec<u32>,
     /// How many rows had their position or their attributes read.
@@ -28,7 +30,8 @@ impl<'a> Sieve<'a> {
         if plan.columns.len() > schema.columns().len() || named.any(|&id| schema.get(id).is_none()) {
             return Err(invalid!("the query names columns that the table does not have"));
         }
-        Ok(Self { position, filter, survivors: Vec::new(), examined: 0 })
+        let row_work = 1 + plan.filter.as_ref().map_or(0, |filter| filter.ops().len() / 2);
+        Ok(Self { position, filter, row_work, survivors: Vec::new(), examined: 0 })
     }
 
     pub(crate) fn has_filter(&self) -> bool {
@@ -45,7 +48,7 @@ impl<'a> Sieve<'a> {
         mut accept: impl FnMut(Place, f64, f64),
     ) -> Result<(), Stop> {
         let (lon, lat) = self.position;
-        each_block(scan, stretch, |run, reader, block, rows| {
+        each_block(scan, stretch, self.row_work, |run, reader, block, rows| {
             let (lons, lats) =
                 (reader.family(block.number, lon)?.clone(), reader.family(block.number, lat)?.clone());
             let (lons, lats) = (lons.floats(lon), lats.floats(lat));
@@ -72,7 +75,7 @@ impl<'a> Sieve<'a> {
         stretch: &Stretch,
         mut accept: impl FnMut(Place),
     ) -> Result<(), Stop> {
-        each_block(scan, stretch, |run, reader, block, rows| {
+        each_block(scan, stretch, self.row_work, |run, reader, block, rows| {
             self.survivors.clear();
             self.survivors.extend(rows.start as u32..rows.end as u32);
             self.finish(reader, block, rows)?;
@@ -113,9 +116,10 @@ impl<'a> Sieve<'a> {
 fn each_block(
     scan: &mut Scan<'_>,
     stretch: &Stretch,
+    row_work: usize,
     mut visit: impl FnMut(usize, &mut Reader<'_>, &Block, Range<usize>) -> Result<(), Stop>,
 ) -> Result<(), Stop> {
-    scan.meter.charge(stretch.len())?;
+    scan.meter.charge(stretch.len() * row_work)?;
     for (run, (reader, rows)) in scan.readers.iter_mut().zip(&stretch.0).enumerate() {
         let mut row = rows.start;
         while row < rows.end {
