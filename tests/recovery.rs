@@ -166,6 +166,8 @@ async fn without_a_majority_calls_fail_by_their_deadline_and_say_what_is_known()
             .iter()
             .all(|outcome| matches!(outcome, Err(Error::OutcomeUnknown(_))))
     );
+    let outcomes = hasty.delete_many(100..200_000).await;
+    assert!(matches!(outcomes[..], [Err(Error::OutcomeUnknown(_)), .., Err(Error::Unavailable(_))]));
     cluster.restart();
     assert_eq!(table.within(world()).count().await, Ok(10));
 }

@@ -121,7 +121,14 @@ impl Table {
         let mut outcomes = Vec::with_capacity(rows.len());
         // Chunks go one after another, so that repeats of an id keep their order.
         for chunk in rows.chunks(WRITE_ROWS_MAX, WRITE_BYTES_MAX) {
+            let first = outcomes.len();
             outcomes.extend(self.write_chunk(change, chunk, columns).await);
+            // Each of the remaining chunks would wait out a timeout of its own.
+            if outcomes[first..].iter().any(|outcome| matches!(outcome, Err(Error::OutcomeUnknown(_)))) {
+                let unsent = Error::Unavailable("the row was not sent, as earlier ones timed out".into());
+                outcomes.resize(rows.len(), Err(unsent));
+                break;
+            }
         }
         Outcomes(outcomes)
     }
