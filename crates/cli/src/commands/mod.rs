@@ -1,5 +1,6 @@
 //! The commands. Each file has the arguments of its commands, and runs them.
 
+mod advise;
 mod cluster;
 mod demo;
 mod import;
@@ -45,6 +46,8 @@ pub enum Command {
     /// List and split the regions of a table
     #[command(subcommand)]
     Region(region::Command),
+    /// Propose a row key and column families from a schema and its queries; needs no cluster
+    Advise(advise::Advise),
 }
 
 #[derive(Debug, Subcommand)]
@@ -87,6 +90,7 @@ impl Command {
             Self::Nearest(nearest) => on_this_thread(nearest.run(options)),
             Self::Within(within) => on_this_thread(within.run(options)),
             Self::Region(command) => on_this_thread(command.run(options)),
+            Self::Advise(advise) => advise.run(options),
         }
     }
 }
