@@ -144,3 +144,37 @@ fn the_demo_runs_in_an_empty_folder_and_leaves_nothing() {
     assert!(shown.contains("kill -9") && shown.contains("the same as before"), "{shown}");
     assert_eq!(std::fs::read_dir(scratch.folder().parent().unwrap()).unwrap().count(), 0);
 }
+
+#[test]
+fn advice_needs_only_two_files() {
+    let scratch = Cluster::absent();
+    scratch.write(
+        "trips.sql",
+        "create table trips (id bigint primary key, day date, fare real, tip real, note text)",
+    );
+    scratch.write(
+        "queries.sql",
+        "\u{feff}-- name: takings\r\n-- weight: 9\r\nselect sum(fare + tip) from trips where day > $1;\r\n\
+         select note from trips t join drivers d on d.trip = t.id where t.id < 100",
+    );
+    let advise = "advise --schema trips.sql --workload queries.sql --rows 1000000 --width note=92";
+    let run = |options: &str| scratch.run(&words(&format!("{advise} {options}")));
+
+    let advice: serde_json::Value = serde_json::from_str(&run("--format json")).unwrap();
+    assert_eq!(advice["row_key"], json!(["day", "id"]));
+    assert_eq!((&advice["gains"], &advice["loses"]), (&json!(["takings"]), &json!(["Q2"])));
+    let (optimum, row) = (&advice["layouts"][5], &advice["layouts"][6]);
+    assert_eq!(optimum["algorithm"], "Optimum");
+    assert_eq!(optimum["families"], json!([["id", "note"], ["day", "fare", "tip"]]));
+    assert_eq!(optimum["queries"][1], json!({"name": "Q2", "families": 1, "bytes": 100_000_000}));
+    assert!(optimum["cost"].as_f64().unwrap() < row["cost"].as_f64().unwrap() / 4.0);
+
+    let report = run("--published --max-families 1");
+    assert!(report.contains("1  id, day, fare, tip, note") && report.contains("to one region"), "{report}");
+    assert!(run("--format csv").starts_with("algorithm,cost,family,column"));
+
+    refused(&scratch, &format!("{advise} --seek-ms 5000"), "the seek time");
+    refused(&scratch, "advise --schema absent.sql --workload queries.sql", "cannot read absent.sql");
+    scratch.write("queries.sql", "select \"\u{1b}[2J\" from trips");
+    refused(&scratch, advise, "queries.sql, line 1, query Q1: there is no column \"\\u{1b}[2j\"");
+}

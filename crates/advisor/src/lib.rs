@@ -14,6 +14,10 @@
 //! # Ok::<(), ninecell_advisor::InputError>(())
 //! ```
 
+// The tests share a file with the example, which knows this crate by its name.
+#[cfg(test)]
+extern crate self as ninecell_advisor;
+
 mod advice;
 mod cost;
 mod error;
