@@ -290,7 +290,9 @@ impl<'a> Resolver<'a> {
 
     /// The shape, once something has looked at all of its outputs.
     fn consumed(&self, mut shape: Shape) -> Shape {
-        shape.outputs.iter().for_each(|output| self.mark(output.source, &mut shape.usage));
+        // A `geom` that was named has been counted already, and one that came from `*` is no stored column.
+        let stored = shape.outputs.iter().filter(|output| output.source != Some(Source::Position));
+        stored.for_each(|output| self.mark(output.source, &mut shape.usage));
         shape
     }
 
