@@ -177,4 +177,6 @@ fn advice_needs_only_two_files() {
     refused(&scratch, "advise --schema absent.sql --workload queries.sql", "cannot read absent.sql");
     scratch.write("queries.sql", "select \"\u{1b}[2J\" from trips");
     refused(&scratch, advise, "queries.sql, line 1, query Q1: there is no column \"\\u{1b}[2j\"");
+    std::fs::write(scratch.folder().with_file_name("queries.sql"), b"select caf\xe9 from trips").unwrap();
+    refused(&scratch, advise, "queries.sql is not UTF-8");
 }

@@ -21,7 +21,7 @@ impl SqlFile {
         Self { name: name.into(), text }
     }
 
-    /// Reads a file in UTF-8, or in UTF-16 with a byte order mark.
+    /// Reads a file in UTF-8.
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
@@ -31,33 +31,11 @@ impl SqlFile {
         if bytes.len() as u64 > FILE_BYTES_MAX {
             return Err(invalid!("{name} is over the limit of {FILE_BYTES_MAX} bytes"));
         }
-        Ok(Self::new(&name, &decode(&bytes)))
+        let text = str::from_utf8(&bytes).map_err(|error| invalid!("{name} is not UTF-8 text: {error}"))?;
+        Ok(Self::new(&name, text))
     }
 
     pub(super) fn place(&self, line: u64) -> String {
         format!("{}, line {line}", self.name)
-    }
-}
-
-/// Bytes of another encoding are replaced. They do no harm in comments and strings, and fail elsewhere.
-fn decode(bytes: &[u8]) -> String {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn utf16_and_latin1_are_read() {
-        let units = || "\u{feff}é;".encode_utf16();
-        assert_eq!(decode(&units().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), "\u{feff}é;");
-        assert_eq!(decode(&units().flat_map(u16::to_be_bytes).collect::<Vec<_>>()), "\u{feff}é;");
-        assert_eq!(decode(b"-- caf\xe9"), "-- caf\u{fffd}");
     }
 }

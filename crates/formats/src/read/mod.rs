@@ -127,6 +127,11 @@ impl Source {
             }
             [b'<', b'?', ..] => return Err(invalid!("the file is XML; import reads CSV, TSV and GeoJSON")),
             [b'{', ..] => Syntax::GeoJson,
+            [b'/' | b'`' | b'#', ..] if memchr::memmem::find(text, b"\"FeatureCollection\"").is_some() => {
+                return Err(invalid!(
+                    "the GeoJSON begins with a comment or a code fence, which JSON does not allow"
+                ));
+            }
             [b'[', rest @ ..] if matches!(rest.trim_ascii_start(), [b'{' | b'[' | b']', ..]) => {
                 return Err(invalid!("the file is a JSON array, not a GeoJSON FeatureCollection"));
             }
