@@ -370,7 +370,7 @@ fn bad_geojson_is_refused_with_the_cause() {
     assert_refused(&good, "lon=a lat=b", "do not apply");
     assert_refused(r#"{"rows":[]}"#, "", "not a GeoJSON FeatureCollection");
     assert_refused(r#"[{"lon":1,"lat":2}]"#, "", "a JSON array");
-    assert_refused(&format!("// exported\n{good}"), "", "begins with a comment");
+    assert_refused(format!("// exported\n{good}"), "", "begins with a comment");
 }
 
 #[test]
