@@ -127,7 +127,7 @@ impl Source {
             }
             [b'<', b'?', ..] => return Err(invalid!("the file is XML; import reads CSV, TSV and GeoJSON")),
             [b'{', ..] => Syntax::GeoJson,
-            [b'/' | b'`' | b'#', ..] if memchr::memmem::find(text, b"\"FeatureCollection\"").is_some() => {
+            [b'/' | b'`' | b'#', ..] if memchr::memmem::find(text, br#""geometry":"#).is_some() => {
                 return Err(invalid!(
                     "the GeoJSON begins with a comment or a code fence, which JSON does not allow"
                 ));
