@@ -27,19 +27,15 @@ impl Piece {
     }
 }
 
-pub(crate) fn cell_span(cell: Cell) -> Span {
-    Span::of_heads(cell.first_key(), cell.last_key())
-}
-
 /// Cells that hold all of `shape`, and touch few regions that it does not.
 pub(crate) fn cover(shape: &Shape, regions: &Directory) -> Vec<Cell> {
-    shape.cover(COVER_CELLS_MAX, |cell| regions.overlapping(&cell_span(cell)).len() > 1)
+    shape.cover(COVER_CELLS_MAX, |cell| regions.overlapping(&Span::of_cell(cell)).len() > 1)
 }
 
 /// One span for each region that `cells` touch, from its first key in them to its last.
 pub(crate) fn spans_by_region(cells: &[Cell], regions: &Directory) -> Vec<Span> {
     let mut spans: Vec<(Span, &Arc<Region>)> = Vec::new();
-    let cell_spans: Vec<_> = cells.iter().copied().map(cell_span).collect();
+    let cell_spans: Vec<_> = cells.iter().copied().map(Span::of_cell).collect();
     for (span, region) in cell_spans.iter().flat_map(|span| regions.cut(span)) {
         match spans.last_mut() {
             Some((last, owner)) if Arc::ptr_eq(owner, region) => last.end = span.end,

@@ -11,7 +11,7 @@ use ninecell_model::limits::NEAREST_MAX;
 use ninecell_model::wire::Goal;
 use ninecell_model::{KeyRef, Span, invalid};
 
-use crate::coordinator::{Piece, cell_span, cover, fan_out};
+use crate::coordinator::{Piece, cover, fan_out};
 use crate::row::Page;
 use crate::{Error, Query, Record, Result, Table};
 
@@ -97,7 +97,7 @@ impl Query<Nearest> {
         let cells = cover(&Area::circle(self.goal.point, radius_meters)?.prepare(), &map.rows);
         let beyond = cells
             .iter()
-            .map(|&cell| cell_span(cell))
+            .map(|&cell| Span::of_cell(cell))
             .filter(|span| !searched.iter().any(|done| done.covers(span)));
         let mut spans: Vec<Span> =
             beyond.flat_map(|span| map.rows.overlapping(&span)).map(|(span, _)| span.clone()).collect();

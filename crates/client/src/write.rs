@@ -107,7 +107,7 @@ impl Table {
 
     /// Writes those of `rows` that are valid.
     async fn write(&self, change: Change, rows: Batch, columns: &[ColumnId]) -> Outcomes {
-        let check = |rows: &Batch| self.schema().check_rows(rows, columns).map_err(|(_, error)| error);
+        let check = |rows: &Batch| self.schema().check_rows(rows, columns);
         if check(&rows).is_ok() {
             return self.write_valid(change, rows, columns).await;
         }

@@ -1,5 +1,6 @@
 //! Keys and spans of keys.
 
+use ninecell_geo::Cell;
 use serde::{Deserialize, Serialize};
 
 /// A position in a table's order: a string of order-preserving bytes, cut after the first eight.
@@ -55,6 +56,11 @@ impl Span {
     /// Every key whose head lies in `first..=last`.
     pub fn of_heads(first: u64, last: u64) -> Self {
         Self { start: Key::first_of(first), end: last.checked_add(1).map(Key::first_of) }
+    }
+
+    /// The row keys of the positions in `cell`.
+    pub fn of_cell(cell: Cell) -> Self {
+        Self::of_heads(cell.first_key(), cell.last_key())
     }
 
     /// Whether `key` lies in the span.

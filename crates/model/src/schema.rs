@@ -210,58 +210,51 @@ impl Schema {
     }
 
     /// Checks that `rows` has exactly the columns `ids`, and that each value may be stored.
-    /// An error comes with the number of a row at fault, where one is.
-    pub fn check_rows(&self, rows: &Batch, ids: &[ColumnId]) -> Result<(), (Option<usize>, InputError)> {
-        self.check_types(rows, ids).map_err(|error| (None, error))?;
+    pub fn check_rows(&self, rows: &Batch, ids: &[ColumnId]) -> Result<(), InputError> {
+        self.check_types(rows, ids)?;
         let position = self.position().filter(|(lon, _)| ids.contains(lon));
         for (id, array) in rows.columns() {
             let Column { name, data_type, .. } = self.column(*id);
             let is_id = self.primary_key.contains(id);
             let required = is_id || position.is_some_and(|(lon, lat)| [lon, lat].contains(id));
-            let first = |is_bad: &dyn Fn(usize) -> bool, fault: &str| match (0..rows.len())
-                .find(|&row| is_bad(row))
-            {
-                Some(row) => Err((Some(row), invalid!("column {name:?} {fault}"))),
-                None => Ok(()),
+            let refuse_any = |is_bad: &dyn Fn(usize) -> bool, fault: &str| {
+                if (0..rows.len()).any(is_bad) { Err(invalid!("column {name:?} {fault}")) } else { Ok(()) }
             };
             if required && array.null_count() > 0 {
-                first(&|row| array.is_null(row), "needs a value")?;
+                refuse_any(&|row| array.is_null(row), "needs a value")?;
             }
             if is_id && let Some(texts) = array.as_string_opt::<i32>() {
-                first(&|row| texts.value(row).is_empty(), "needs a value")?;
-                first(
+                refuse_any(&|row| texts.value(row).is_empty(), "needs a value")?;
+                refuse_any(
                     &|row| texts.value(row).len() > ID_BYTES_MAX,
                     &format!("is over the limit of {ID_BYTES_MAX} bytes for an id"),
                 )?;
             }
             if *data_type == DataType::Json {
                 let is_json = |text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
-                first(
+                refuse_any(
                     &|row| array.is_valid(row) && !is_json(array.as_string::<i32>().value(row)),
                     "must be JSON",
                 )?;
             }
             if let Some(units) = array.as_primitive_opt::<Decimal128Type>() {
                 let fits = |row| Decimal { units: units.value(row), scale: 0 }.rescale(0).is_some();
-                first(&|row| array.is_valid(row) && !fits(row), "has over 38 digits")?;
+                refuse_any(&|row| array.is_valid(row) && !fits(row), "has over 38 digits")?;
             }
             if *data_type == DataType::Float && !rows.floats(*id).iter().all(|number| number.is_finite()) {
-                first(
+                refuse_any(
                     &|row| array.is_valid(row) && !rows.floats(*id)[row].is_finite(),
                     "must be a finite number",
                 )?;
             }
         }
         if let Some((lon, lat)) = position {
-            for (row, (&lon, &lat)) in rows.floats(lon).iter().zip(rows.floats(lat)).enumerate() {
-                Point::new(lon, lat).map_err(|error| (Some(row), error.into()))?;
+            for (&lon, &lat) in rows.floats(lon).iter().zip(rows.floats(lat)) {
+                Point::new(lon, lat)?;
             }
         }
-        let size = rows.row_sizer();
-        match (0..rows.len()).find(|&row| size(row) > ROW_BYTES_MAX) {
-            Some(row) => {
-                Err((Some(row), invalid!("the row takes {} bytes; the limit is {ROW_BYTES_MAX}", size(row))))
-            }
+        match (0..rows.len()).map(rows.row_sizer()).find(|&bytes| bytes > ROW_BYTES_MAX) {
+            Some(bytes) => Err(invalid!("the row takes {bytes} bytes; the limit is {ROW_BYTES_MAX}")),
             None => Ok(()),
         }
     }

@@ -108,8 +108,7 @@ fn decode(view: &View, schema: &Schema, write: &Write) -> Result<Batch, Refusal>
     match write.change {
         Change::Put => schema.check_rows(&rows, &schema.column_ids()),
         Change::Delete => schema.check_rows(&rows, schema.primary_key()),
-    }
-    .map_err(|(_, error)| error)?;
+    }?;
     let rows = schema.with_id_keys(rows);
     let keys = rows.keys();
     if !(0..rows.len()).all(|row| view.region.span.contains(keys.get(row))) {

@@ -50,7 +50,7 @@ pub(crate) fn within<'a>(
     let mut walk =
         Walk { scan, sieve, wanted, work_max, is_full: false, matched: 0, places: Vec::new(), resume: None };
     for &cell in shape.cells() {
-        if span.intersection(&Span::of_heads(cell.first_key(), cell.last_key())).is_some() {
+        if span.intersection(&Span::of_cell(cell)).is_some() {
             walk.visit(cell, shape.patch(), |scan| scan.clip(&whole, cell))?;
         }
     }
