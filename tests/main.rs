@@ -8,4 +8,5 @@ mod hotspots;
 mod oracle;
 mod recovery;
 mod splits;
+mod tables;
 mod writes;

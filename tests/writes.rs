@@ -156,8 +156,10 @@ async fn a_late_retry_is_answered_and_not_applied_even_after_a_split_and_a_crash
     let table = cluster.table("points").await;
     let router = Arc::new(Router::new(&Connection::load(&cluster.folder()).unwrap()).unwrap());
     let retry = || Retry::new(Duration::from_secs(60));
-    let routes =
-        Routes::new(router.clone(), router.ask_meta(&Describe("points".into()), &mut retry()).await.unwrap());
+    let routes = Routes::new(
+        router.clone(),
+        router.ask_meta(&Describe::Named("points".into()), &mut retry()).await.unwrap(),
+    );
 
     let column = |column: &ninecell_client::Column| {
         let mut values = ColumnBuilder::new(column.data_type, 40);
@@ -171,6 +173,7 @@ async fn a_late_retry_is_answered_and_not_applied_even_after_a_split_and_a_crash
         let replies = routes.scatter(RegionKind::Ids, Span::default(), retry(), |region, span| {
             let slots = rows.keys().within(span);
             Some(Write {
+                revision: Default::default(),
                 route: region.route(),
                 request: RequestId { session: 77, sequence: 1, floor: 1 },
                 first_slot: slots.start as u32,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use ninecell_model::wire::{CreateTable, Describe, Description, ListTables, NodeStatus, Ping};
+use ninecell_model::wire::{CreateTable, Describe, Description, DropTable, ListTables, NodeStatus, Ping};
 use ninecell_model::{NodeId, Schema};
 
 use crate::routing::{Retry, Router, Routes};
@@ -41,7 +41,8 @@ impl Client {
         Self { timeout, ..self.clone() }
     }
 
-    /// Creates a table, with one row region and an id region for each node.
+    /// Creates a table, with one row region and an id region for each node. One that is keyed by its id alone
+    /// begins as a single region.
     pub async fn create_table(&self, name: &str, schema: Schema) -> Result<Table> {
         ninecell_model::Table::check_name(name)?;
         let call = CreateTable { name: name.into(), schema, token: unique() };
@@ -50,7 +51,13 @@ impl Client {
 
     /// Opens the table of this name, whatever its case. Keep the handle: it caches where the rows are.
     pub async fn table(&self, name: &str) -> Result<Table> {
-        Ok(self.open(self.router.ask_meta(&Describe(name.into()), &mut self.retry()).await?))
+        Ok(self.open(self.router.ask_meta(&Describe::Named(name.into()), &mut self.retry()).await?))
+    }
+
+    /// Removes a table and all its rows, for good.
+    pub async fn drop_table(&self, name: &str) -> Result<()> {
+        let call = DropTable { table: self.table(name).await?.routes.table().id, token: unique() };
+        self.router.ask_meta(&call, &mut self.retry()).await
     }
 
     /// The name and the schema of every table, in the order of their creation.

@@ -1,14 +1,14 @@
-//! Turns cells into key spans, and fans a plan out to the nodes that own them.
+//! Turns cells and filters into key spans, and fans a plan out to the nodes that own them.
 
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 use ninecell_geo::{Cell, Shape};
 use ninecell_model::wire::{Found, Plan, Search};
-use ninecell_model::{Directory, NodeId, Region, Span};
+use ninecell_model::{Bounds, Directory, NodeId, Region, Span};
 
 use crate::routing::Retry;
-use crate::{Error, Explain, Result, Table, Visit};
+use crate::{Error, Query, Result};
 
 /// A cell is refined only while it straddles regions, since the nodes refine the rest themselves.
 const COVER_CELLS_MAX: usize = 64;
@@ -32,80 +32,97 @@ pub(crate) fn cover(shape: &Shape, regions: &Directory) -> Vec<Cell> {
     shape.cover(COVER_CELLS_MAX, |cell| regions.overlapping(&Span::of_cell(cell)).len() > 1)
 }
 
-/// One span for each region that `cells` touch, from its first key in them to its last.
-pub(crate) fn spans_by_region(cells: &[Cell], regions: &Directory) -> Vec<Span> {
-    let mut spans: Vec<(Span, &Arc<Region>)> = Vec::new();
-    let cell_spans: Vec<_> = cells.iter().copied().map(Span::of_cell).collect();
-    for (span, region) in cell_spans.iter().flat_map(|span| regions.cut(span)) {
-        match spans.last_mut() {
-            Some((last, owner)) if Arc::ptr_eq(owner, region) => last.end = span.end,
-            _ => spans.push((span, region)),
-        }
-    }
-    spans.into_iter().map(|(span, _)| span).collect()
-}
-
-/// Runs `plan` on the open pieces, with one request for each node, until each owner has answered once.
-///
-/// The pieces that come back are in key order and tile those given. One is open where an answer stopped
-/// at a full page.
-pub(crate) async fn fan_out(
-    table: &Table,
-    plan: &Arc<Plan>,
-    given: Vec<Piece>,
-    retry: &mut Retry,
-    explain: Option<&Explain>,
-) -> Result<Vec<Piece>> {
-    let (routes, router) = (&table.routes, table.routes.router());
-    let (open, mut pieces): (Vec<_>, Vec<_>) =
-        given.into_iter().partition(|piece| matches!(piece, Piece::Open(_)));
-    let mut spans: Vec<_> = open.iter().map(|piece| piece.span().clone()).collect();
-    loop {
-        let map = routes.map();
-        let mut requests: Vec<(NodeId, Search, Vec<&Arc<Region>>)> = Vec::new();
-        for (span, region) in spans.iter().flat_map(|span| map.rows.cut(span)) {
-            let node = router.leader(region);
-            let place = requests.iter().position(|(other, ..)| *other == node).unwrap_or_else(|| {
-                requests.push((node, Search { plan: plan.clone(), targets: Vec::new() }, Vec::new()));
-                requests.len() - 1
-            });
-            requests[place].1.targets.push((region.id, span));
-            requests[place].2.push(region);
-        }
-        let calls: Vec<_> = requests.iter().map(|(node, search, _)| router.ask(*node, search)).collect();
-        let replies = retry.attempt(join_all(calls)).await?;
-
-        let mut refused = Vec::new();
-        for ((node, search, regions), reply) in requests.into_iter().zip(replies) {
-            let results = reply.unwrap_or_else(|refusal| vec![Err(refusal); regions.len()]);
-            if results.len() != regions.len() {
-                return Err(Error::Failed(format!("node {node} answered for other spans than it was asked")));
+impl<G> Query<G> {
+    /// One span for each region that can have rows of `plan`, from the first such key in it to the last.
+    pub(crate) fn spans(&self, plan: &Plan) -> Vec<Span> {
+        let (schema, map) = (self.table.schema(), self.table.routes.map());
+        let keys = match plan.goal.area().filter(|_| schema.is_spatial()) {
+            Some(area) => {
+                let cells = cover(&area.prepare(), map.queried());
+                self.explain.as_ref().inspect(|explain| explain.0.lock().cells.push(cells.clone()));
+                cells.into_iter().map(Span::of_cell).collect()
             }
-            for (((_, span), region), result) in search.targets.into_iter().zip(regions).zip(results) {
-                match result {
-                    Ok(found) => {
-                        let (examined, matched, sent) =
-                            (found.examined, found.matched, found.rows.len() as u64);
-                        explain.inspect(|own| {
-                            own.add(Visit { region: region.id, node, examined, matched, sent })
-                        });
-                        pieces.extend(rest(&span, &found.covered, node)?.map(Piece::Open));
-                        pieces.push(Piece::Done(found));
-                    }
-                    Err(refusal) => {
-                        retry.attempt(routes.heed(region, &span, node, &refusal)).await?;
-                        retry.note(refusal)?;
-                        refused.push(span);
+            None => Bounds::of(plan.filter.as_ref(), schema).spans(schema),
+        };
+        let mut spans: Vec<(Span, &Arc<Region>)> = Vec::new();
+        for (span, region) in keys.iter().flat_map(|span| map.queried().cut(span)) {
+            match spans.last_mut() {
+                Some((last, owner)) if Arc::ptr_eq(owner, region) => last.end = span.end,
+                _ => spans.push((span, region)),
+            }
+        }
+        spans.into_iter().map(|(span, _)| span).collect()
+    }
+
+    /// Runs `plan` on the open pieces, with one request for each node, until each owner has answered once.
+    ///
+    /// The pieces that come back are in key order and tile those given. One is open where an answer stopped
+    /// at a full page.
+    pub(crate) async fn fan_out(
+        &mut self,
+        plan: &Arc<Plan>,
+        given: Vec<Piece>,
+        retry: &mut Retry,
+    ) -> Result<Vec<Piece>> {
+        let (routes, router) = (&self.table.routes, self.table.routes.router());
+        let (open, mut pieces): (Vec<_>, Vec<_>) =
+            given.into_iter().partition(|piece| matches!(piece, Piece::Open(_)));
+        let mut spans: Vec<_> = open.iter().map(|piece| piece.span().clone()).collect();
+        loop {
+            let map = routes.map();
+            let mut requests: Vec<(NodeId, Search, Vec<&Arc<Region>>)> = Vec::new();
+            for (span, region) in spans.iter().flat_map(|span| map.queried().cut(span)) {
+                let node = router.leader(region);
+                let place = requests.iter().position(|(other, ..)| *other == node).unwrap_or_else(|| {
+                    let search = Search {
+                        plan: plan.clone(),
+                        revision: self.table.revision(),
+                        is_first: !self.is_counted && requests.is_empty(),
+                        is_traced: self.explain.is_some(),
+                        targets: Vec::new(),
+                    };
+                    requests.push((node, search, Vec::new()));
+                    requests.len() - 1
+                });
+                requests[place].1.targets.push((region.id, span));
+                requests[place].2.push(region);
+            }
+            let calls: Vec<_> = requests.iter().map(|(node, search, _)| router.ask(*node, search)).collect();
+            let replies = retry.attempt(join_all(calls)).await?;
+
+            let mut refused = Vec::new();
+            for ((node, search, regions), reply) in requests.into_iter().zip(replies) {
+                let results = reply.unwrap_or_else(|refusal| vec![Err(refusal); regions.len()]);
+                if results.len() != regions.len() {
+                    return Err(Error::Failed(format!(
+                        "node {node} answered for other spans than it was asked"
+                    )));
+                }
+                self.is_counted |= search.is_first && results[0].is_ok();
+                for (((_, span), region), result) in search.targets.into_iter().zip(regions).zip(results) {
+                    match result {
+                        Ok(found) => {
+                            self.explain
+                                .as_ref()
+                                .inspect(|own| own.add(self.table.schema(), region.id, node, &found));
+                            pieces.extend(rest(&span, &found.covered, node)?.map(Piece::Open));
+                            pieces.push(Piece::Done(found));
+                        }
+                        Err(refusal) => {
+                            let refusal = retry.attempt(routes.heed(region, &span, node, refusal)).await?;
+                            retry.note(refusal)?;
+                            refused.push(span);
+                        }
                     }
                 }
             }
+            if refused.is_empty() {
+                pieces.sort_by(|a, b| a.span().start.cmp(&b.span().start));
+                return Ok(pieces);
+            }
+            retry.pause().await?;
+            spans = refused;
         }
-        if refused.is_empty() {
-            pieces.sort_by(|a, b| a.span().start.cmp(&b.span().start));
-            return Ok(pieces);
-        }
-        retry.pause().await?;
-        spans = refused;
     }
 }
 

@@ -28,6 +28,7 @@
 //! # Ok(()) }
 //! ```
 
+mod alter;
 mod client;
 mod connection;
 mod coordinator;
@@ -40,6 +41,7 @@ mod regions;
 pub mod routing;
 mod row;
 mod session;
+mod statistics;
 mod table;
 mod within;
 mod write;
@@ -47,13 +49,13 @@ mod write;
 pub use client::Client;
 pub use connection::{Connection, NodeAddress};
 pub use error::Error;
-pub use explain::{Explain, Report, Visit};
+pub use explain::{Explain, FamilyRead, Report, Visit};
 pub use nearest::Nearest;
 pub use ninecell_geo::{Area, Cell, GeoError, Point};
-pub use ninecell_model::wire::{NodeStatus, RegionStatus};
+pub use ninecell_model::wire::{NodeStatus, RegionStatus, Sizes, Usage};
 pub use ninecell_model::{
-    Batch, Column, ColumnBuilder, DataType, Decimal, InputError, Key, NodeId, Region, RegionId, RegionKind,
-    Schema, Span, Value, limits,
+    Alteration, Batch, Column, ColumnBuilder, ColumnId, DataType, Decimal, Declaration, Family, Hold, Id,
+    InputError, Key, KeyPart, NodeId, Region, RegionId, RegionKind, Schema, Span, Value, limits,
 };
 pub use ninecell_net::Credentials;
 pub use query::Query;

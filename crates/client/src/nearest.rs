@@ -3,6 +3,8 @@
 //! The region that owns the point answers first, exactly for its own keys. Its k-th distance then fixes
 //! the nine cells that could hold anything nearer, and their other owners are asked. Most often there are
 //! none. While fewer than k rows are known, the circle grows until it reaches another region.
+//!
+//! If the table is not ordered by position, every region that the filter allows is asked at once.
 
 use std::sync::Arc;
 
@@ -11,7 +13,7 @@ use ninecell_model::limits::NEAREST_MAX;
 use ninecell_model::wire::Goal;
 use ninecell_model::{KeyRef, Span, invalid};
 
-use crate::coordinator::{Piece, cover, fan_out};
+use crate::coordinator::{Piece, cover};
 use crate::row::Page;
 use crate::{Error, Query, Record, Result, Table};
 
@@ -41,7 +43,7 @@ impl Query<Nearest> {
     }
 
     /// Runs the query. Each row has its [distance](Record::distance_meters).
-    pub async fn fetch(self) -> Result<Vec<Record>> {
+    pub async fn fetch(mut self) -> Result<Vec<Record>> {
         let Nearest { point, k, radius_meters } = self.goal;
         Area::circle(point, radius_meters)?;
         if !(1..=NEAREST_MAX).contains(&k) {
@@ -54,11 +56,16 @@ impl Query<Nearest> {
         let mut searched: Vec<Span> = Vec::new();
 
         let home = KeyRef { head: point.geohash(), tail: &[] };
-        let mut spans = vec![self.table.routes.map().rows.locate(home).0.clone()];
+        let is_spatial = self.table.schema().is_spatial();
+        let mut spans = if is_spatial {
+            vec![self.table.routes.map().rows.locate(home).0.clone()]
+        } else {
+            self.spans(&plan)
+        };
         let mut radius = FIRST_WIDENING_METERS;
         loop {
             let open = spans.iter().cloned().map(Piece::Open).collect();
-            let pieces = fan_out(&self.table, &plan, open, &mut retry, self.explain.as_ref()).await?;
+            let pieces = self.fan_out(&plan, open, &mut retry).await?;
             let needs_merge = !best.is_empty() || pieces.len() > 1;
             for piece in pieces {
                 let Piece::Done(found) = piece else {
@@ -74,6 +81,9 @@ impl Query<Nearest> {
             if needs_merge {
                 best.sort_by(|a, b| a.rank().cmp(&b.rank()));
                 best.truncate(k);
+            }
+            if !is_spatial {
+                return Ok(best);
             }
             searched.append(&mut spans);
             if let Some(farthest) = best.get(k - 1).and_then(Record::distance_meters) {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use ninecell_model::wire::{Goal, Plan};
-use ninecell_model::{Column, ColumnId, invalid};
+use ninecell_model::{Bounds, Column, ColumnId, invalid};
 
 use crate::{Explain, Result, Table};
 
-/// A query that is being put together, by [`Table::nearest`] or [`Table::within`].
+/// A query that is being put together, by [`Table::nearest`], [`Table::within`] or [`Table::scan`].
 /// Mistakes in its parts are reported when it runs.
 #[derive(Debug, Clone)]
 #[must_use = "a query does nothing until it is run"]
@@ -15,13 +15,15 @@ pub struct Query<G> {
     pub(crate) table: Table,
     pub(crate) goal: G,
     pub(crate) explain: Option<Explain>,
+    /// Whether a node has counted the query in the table's workload.
+    pub(crate) is_counted: bool,
     filter: Option<String>,
     columns: Option<Vec<String>>,
 }
 
 impl<G> Query<G> {
     pub(crate) fn new(table: &Table, goal: G) -> Self {
-        Self { table: table.clone(), goal, explain: None, filter: None, columns: None }
+        Self { table: table.clone(), goal, explain: None, is_counted: false, filter: None, columns: None }
     }
 
     /// Keeps only rows for which `condition` is true. It is in SQL expression syntax, such as
@@ -50,7 +52,28 @@ impl<G> Query<G> {
 
     pub(crate) fn plan(&self, goal: Goal) -> Result<Arc<Plan>> {
         let filter = self.filter.as_ref().map(|text| ninecell_query::parse_filter(text, self.table.schema()));
-        Ok(Arc::new(Plan { goal, filter: filter.transpose()?, columns: self.column_ids()? }))
+        self.prepare(Plan { goal, filter: filter.transpose()?, columns: self.column_ids()? })
+    }
+
+    /// Checks that the table suits the plan's goal, and turns bounds on `lon` and `lat` into an area.
+    pub(crate) fn prepare(&self, mut plan: Plan) -> Result<Arc<Plan>> {
+        let schema = self.table.schema();
+        match &mut plan.goal {
+            Goal::Rows { area: area @ None, .. } | Goal::Count(area @ None) => {
+                *area = schema
+                    .is_spatial()
+                    .then(|| Bounds::of(plan.filter.as_ref(), schema).area(schema))
+                    .flatten();
+            }
+            _ if schema.position().is_none() => {
+                return Err(invalid!("table {:?} has no position; ask it with SQL", self.table.name()).into());
+            }
+            _ => {}
+        }
+        self.explain
+            .as_ref()
+            .inspect(|explain| explain.expect(schema, &ninecell_query::usage(&plan, schema)));
+        Ok(Arc::new(plan))
     }
 
     fn column_ids(&self) -> Result<Vec<ColumnId>> {

@@ -1,8 +1,10 @@
 //! Listing and splitting regions.
 
+use ninecell_model::limits::ID_BYTES_MAX;
 use ninecell_model::wire::{self, Inspect, RegionStatus};
-use ninecell_model::{Key, Region, RegionId, RegionKind, Span, invalid};
+use ninecell_model::{Key, Region, RegionId, RegionKind, Schema, Span, Value, invalid};
 
+use crate::row::typed;
 use crate::{Error, Result, Table};
 
 /// A region and how it is.
@@ -50,10 +52,25 @@ impl Table {
     /// # Ok(()) }
     /// ```
     pub async fn split_at(&self, geohash: u64) -> Result<Split> {
-        if geohash == 0 {
-            return Err(invalid!("no key comes before that geohash, so there is nothing to split off").into());
+        if !self.schema().is_spatial() {
+            return Err(
+                invalid!("the row key of table {:?} does not begin with a geohash", self.name()).into()
+            );
         }
         self.split(RegionKind::Rows, Key::first_of(geohash)).await
+    }
+
+    /// The same for a table whose row key begins with a column, at a value of that column.
+    pub async fn split_at_value(&self, value: impl Into<Value>) -> Result<Split> {
+        let schema = self.schema();
+        let first = schema.row_key().next().and_then(|part| part.column());
+        let first =
+            first.ok_or_else(|| invalid!("the row key of table {:?} begins with a geohash", self.name()))?;
+        let value = typed(schema.column(first), value.into())?;
+        if value.to_string().len() > ID_BYTES_MAX {
+            return Err(invalid!("the value is over the limit of {ID_BYTES_MAX} bytes for a row key").into());
+        }
+        self.split(schema.queried_kind(), Schema::key_of([value])).await
     }
 
     /// Splits a region of either kind at the median of its rows. Reads and writes go on.
@@ -71,6 +88,9 @@ impl Table {
     }
 
     async fn split(&self, kind: RegionKind, at: Key) -> Result<Split> {
+        if at == Key::default() {
+            return Err(invalid!("no key comes before that one, so there is nothing to split off").into());
+        }
         let around = Span::of_heads(at.head.saturating_sub(1), at.head);
         let replies = self.routes.scatter(kind, around, self.retry(), |region, _| {
             region.span.split(&at).map(|_| wire::Split { route: region.route(), at: at.clone() })
@@ -90,8 +110,10 @@ impl Table {
     }
 
     async fn inspect(&self, kind: RegionKind, span: Span) -> Result<Vec<RegionInfo>> {
-        let replies =
-            self.routes.scatter(kind, span, self.retry(), |region, _| Some(Inspect(region.route()))).await;
+        let replies = self
+            .routes
+            .scatter(kind, span, self.retry(), |region, _| Some(Inspect(region.route(), self.revision())))
+            .await;
         let info = |(span, reply): (Span, Result<_>)| {
             let (region, status) = match reply {
                 Ok((region, status)) => (region, Some(status)),

@@ -5,22 +5,29 @@ use std::fmt;
 use std::sync::Arc;
 
 use ninecell_geo::Point;
-use ninecell_model::{Batch, Column, ColumnId, InputError, Schema, Table, Value, invalid, value_at};
+use ninecell_model::{
+    Batch, Column, ColumnBuilder, ColumnId, Id, InputError, Schema, Table, Value, invalid, value_at,
+};
 
 use crate::Result;
 
 /// A whole row to be stored. Columns that are not set are NULL.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Row {
-    id: Value,
-    position: Point,
+    id: Id,
+    position: Option<Point>,
     fields: Vec<(Cow<'static, str>, Value)>,
 }
 
 impl Row {
-    /// The row of `id`, at `position`.
-    pub fn new(id: impl Into<Value>, position: Point) -> Self {
-        Self { id: id.into(), position, fields: Vec::new() }
+    /// The row of `id`, at `position`. An id of several columns is a tuple.
+    pub fn new(id: impl Into<Id>, position: Point) -> Self {
+        Self { position: Some(position), ..Self::with_id(id) }
+    }
+
+    /// The row of `id` in a table that has no position.
+    pub fn with_id(id: impl Into<Id>) -> Self {
+        Self { id: id.into(), position: None, fields: Vec::new() }
     }
 
     /// Sets a column. The value is converted to the column's type where nothing is lost.
@@ -32,7 +39,6 @@ impl Row {
 
     /// Fills `values` with a value of the right type for each of the schema's columns.
     pub(crate) fn arrange(self, schema: &Schema, values: &mut Vec<Option<Value>>) -> Result<(), InputError> {
-        let (lon, lat) = schema.position().ok_or_else(|| invalid!("the table has no position"))?;
         values.clear();
         values.resize(schema.columns().len(), None);
         let mut set = |column: &Column, value: Value| {
@@ -40,18 +46,31 @@ impl Row {
             let previous = values[place].replace(typed(column, value)?);
             previous.map_or(Ok(()), |_| Err(invalid!("column {:?} is given twice", column.name)))
         };
-        set(id_column(schema)?, self.id)?;
-        set(schema.column(lon), self.position.lon().into())?;
-        set(schema.column(lat), self.position.lat().into())?;
+        id_fields(schema, self.id)?.try_for_each(|(column, value)| set(column, value))?;
+        if let Some(position) = self.position {
+            let (lon, lat) = schema.position().ok_or_else(|| invalid!("the table has no position"))?;
+            set(schema.column(lon), position.lon().into())?;
+            set(schema.column(lat), position.lat().into())?;
+        }
         self.fields.into_iter().try_for_each(|(name, value)| set(schema.find(&name)?, value))
     }
 }
 
-pub(crate) fn id_column(schema: &Schema) -> Result<&Column, InputError> {
-    match schema.primary_key() {
-        &[id] => Ok(schema.column(id)),
-        _ => Err(invalid!("the table's id has several columns")),
+/// Each column of the primary key, with its value in `id`.
+fn id_fields(schema: &Schema, id: Id) -> Result<impl Iterator<Item = (&Column, Value)>, InputError> {
+    let columns = schema.primary_key().iter().map(|&id| schema.column(id));
+    if id.values().len() != columns.len() {
+        let names: Vec<_> = columns.map(|column| column.name.as_str()).collect();
+        return Err(invalid!("an id needs one value for each of these columns: {}", names.join(", ")));
     }
+    Ok(columns.zip(id))
+}
+
+/// Appends `id` to a builder for each column of the primary key, or fails and appends to none.
+pub(crate) fn push_id(schema: &Schema, id: Id, builders: &mut [ColumnBuilder]) -> Result<(), InputError> {
+    let id: Id =
+        id_fields(schema, id)?.map(|(column, value)| typed(column, value)).collect::<Result<_, _>>()?;
+    builders.iter_mut().zip(id).try_for_each(|(builder, value)| builder.push(&value))
 }
 
 /// `value` in the type of `column`.
@@ -87,6 +106,10 @@ impl Page {
         Ok(Arc::new(Self { table: table.clone(), rows, width: columns.len() }))
     }
 
+    pub(crate) fn batch(&self) -> Batch {
+        self.rows.clone()
+    }
+
     pub(crate) fn records(self: Arc<Self>) -> impl Iterator<Item = Record> {
         (0..self.rows.len()).map(move |row| Record { page: self.clone(), row })
     }
@@ -113,9 +136,9 @@ impl Record {
         })
     }
 
-    /// The id, unless the query left it out.
-    pub fn id(&self) -> Option<Value> {
-        self.by_id(id_column(&self.page.table.schema).ok()?.id)
+    /// The id, unless the query left any of it out.
+    pub fn id(&self) -> Option<Id> {
+        self.page.table.schema.primary_key().iter().map(|&id| self.by_id(id)).collect()
     }
 
     /// The position, unless the query left out `lon` or `lat`.

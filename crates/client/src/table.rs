@@ -7,10 +7,10 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use ninecell_model::limits::GET_IDS_MAX;
 use ninecell_model::wire::Get;
-use ninecell_model::{Batch, ColumnBuilder, RegionKind, Schema, Span, Value};
+use ninecell_model::{Batch, Id, RegionKind, Revision, Schema, Span};
 
 use crate::routing::{Retry, Routes};
-use crate::row::{Page, id_column, typed};
+use crate::row::{Page, push_id};
 use crate::session::Session;
 use crate::{Error, Record, Result};
 
@@ -25,12 +25,12 @@ pub struct Table {
 }
 
 impl Table {
-    /// The name, as it was spelled when the table was created.
+    /// The name, as it was spelled when the handle was opened.
     pub fn name(&self) -> &str {
         &self.routes.table().name
     }
 
-    /// The columns, keys and families.
+    /// The columns, keys and families, as they were when the handle was opened.
     pub fn schema(&self) -> &Schema {
         &self.routes.table().schema
     }
@@ -43,17 +43,16 @@ impl Table {
     }
 
     /// The row of `id`, as of the last write that was acknowledged or later.
-    pub async fn get(&self, id: impl Into<Value>) -> Result<Option<Record>> {
+    pub async fn get(&self, id: impl Into<Id>) -> Result<Option<Record>> {
         Ok(self.get_many([id]).await?.pop().flatten())
     }
 
     /// The row of each id, in the order given.
-    pub async fn get_many(&self, ids: impl IntoIterator<Item: Into<Value>>) -> Result<Vec<Option<Record>>> {
-        let column = id_column(self.schema())?;
-        let mut builder = ColumnBuilder::new(column.data_type, 1);
-        ids.into_iter().try_for_each(|id| builder.push(&typed(column, id.into())?))?;
-        let ids = builder.finish();
-        let ids = Batch::new(ids.len(), vec![(column.id, ids)]);
+    pub async fn get_many(&self, ids: impl IntoIterator<Item: Into<Id>>) -> Result<Vec<Option<Record>>> {
+        let schema = self.schema();
+        let (ids, accepted) =
+            self.build(schema.primary_key(), ids, |id, builders| push_id(schema, id.into(), builders));
+        accepted.into_iter().collect::<Result<(), _>>()?;
         let gets: Vec<_> = ids.chunks(GET_IDS_MAX, usize::MAX).map(|chunk| self.get_chunk(chunk)).collect();
         stream::iter(gets).buffered(GETS_IN_FLIGHT).try_concat().await
     }
@@ -64,7 +63,7 @@ impl Table {
         let replies = self.routes.scatter(RegionKind::Ids, Span::default(), self.retry(), |region, span| {
             let rows = keys.within(span);
             let ids = || sorted.select(self.schema().primary_key()).slice(rows.clone());
-            (!rows.is_empty()).then(|| Get { route: region.route(), ids: ids() })
+            (!rows.is_empty()).then(|| Get { route: region.route(), revision: self.revision(), ids: ids() })
         });
         let mut records = vec![None; order.len()];
         for (span, reply) in replies.await {
@@ -86,6 +85,10 @@ impl Table {
         let keyed = self.schema().with_id_keys(rows);
         let order = keyed.keys().order();
         (keyed.take(&order), order)
+    }
+
+    pub(crate) fn revision(&self) -> Revision {
+        self.routes.table().revision
     }
 
     pub(crate) fn retry(&self) -> Retry {

@@ -1,24 +1,25 @@
-//! Area queries.
+//! Queries of an area, or of a whole table.
 
 use std::collections::VecDeque;
+use std::future::ready;
 use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use ninecell_geo::Area;
 use ninecell_model::wire::{Found, Goal, Plan};
 
-use crate::coordinator::{Piece, cover, fan_out, spans_by_region};
+use crate::coordinator::Piece;
 use crate::row::Page;
-use crate::{Query, Record, Result, Table};
+use crate::{Batch, Query, Record, Result, Table};
 
 /// A stream asks for, and holds, no more than this many pages ahead of its reader.
 const PAGES_AHEAD: usize = 8;
 
-/// The goal of a [`Table::within`] query.
+/// The goal of a [`Table::within`] or [`Table::scan`] query.
 #[derive(Debug, Clone)]
 pub struct Within {
-    area: Area,
+    area: Option<Area>,
     limit: u64,
 }
 
@@ -27,7 +28,7 @@ pub struct Within {
 pub type Records = BoxStream<'static, Result<Record>>;
 
 impl Table {
-    /// The rows in `area`, boundary included, in geohash order.
+    /// The rows in `area`, boundary included, in the order of the row key.
     ///
     /// ```
     /// use futures_util::TryStreamExt;
@@ -47,7 +48,13 @@ impl Table {
     /// # Ok(()) }
     /// ```
     pub fn within(&self, area: Area) -> Query<Within> {
-        Query::new(self, Within { area, limit: u64::MAX })
+        Query::new(self, Within { area: Some(area), limit: u64::MAX })
+    }
+
+    /// All the rows, in the order of the row key. A [filter](Query::filter) that bounds the first parts of
+    /// that key spares the regions and the blocks outside those bounds.
+    pub fn scan(&self) -> Query<Within> {
+        Query::new(self, Within { area: None, limit: u64::MAX })
     }
 }
 
@@ -81,12 +88,19 @@ impl Query<Within> {
 
     /// The rows as they arrive, in bounded memory.
     pub fn stream(self) -> Records {
-        let pages = stream::try_unfold(self.rows(), |scan| async {
+        self.pages().map_ok(|page| stream::iter(page.records().map(Ok))).try_flatten().boxed()
+    }
+
+    /// The same in columns, as [`Table::put_batch`] takes them. No batch is empty.
+    pub fn batches(self) -> BoxStream<'static, Result<Batch>> {
+        self.pages().map_ok(|page| page.batch()).try_filter(|rows| ready(!rows.is_empty())).boxed()
+    }
+
+    fn pages(self) -> impl Stream<Item = Result<Arc<Page>>> {
+        stream::try_unfold(self.rows(), |scan| async {
             let mut scan = scan?;
-            let records = scan.next_page().await?.map(|page| stream::iter(page.records().map(Ok)));
-            Result::<_>::Ok(records.map(|records| (records, Ok(scan))))
-        });
-        pages.try_flatten().boxed()
+            Ok(scan.next_page().await?.map(|page| (page, Ok(scan))))
+        })
     }
 
     fn rows(self) -> Result<Scan> {
@@ -106,10 +120,7 @@ struct Scan {
 impl Scan {
     fn new(query: Query<Within>, goal: Goal) -> Result<Self> {
         let plan = query.plan(goal)?;
-        let map = query.table.routes.map();
-        let cells = cover(&query.goal.area.prepare(), &map.rows);
-        let pieces = spans_by_region(&cells, &map.rows).into_iter().map(Piece::Open).collect();
-        query.explain.as_ref().inspect(|explain| explain.0.lock().cells.push(cells));
+        let pieces = query.spans(&plan).into_iter().map(Piece::Open).collect();
         Ok(Self { wanted: query.goal.limit, query, plan, pieces })
     }
 
@@ -137,9 +148,8 @@ impl Scan {
                 Some(first) => {
                     let mut window = vec![first];
                     window.extend(self.pieces.drain(..self.pieces.len().min(ahead - 1)));
-                    let table = &self.query.table;
-                    let explain = self.query.explain.as_ref();
-                    let advanced = fan_out(table, &self.plan, window, &mut table.retry(), explain).await?;
+                    let mut retry = self.query.table.retry();
+                    let advanced = self.query.fan_out(&self.plan, window, &mut retry).await?;
                     advanced.into_iter().rev().for_each(|piece| self.pieces.push_front(piece));
                 }
             }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use ninecell_model::limits::{WRITE_BYTES_MAX, WRITE_ROWS_MAX};
 use ninecell_model::wire::{Change, Write};
-use ninecell_model::{Batch, ColumnBuilder, ColumnId, InputError, RegionKind, Span, Value};
+use ninecell_model::{Batch, ColumnBuilder, ColumnId, Id, InputError, RegionKind, Span, Value};
 
 use crate::routing::Retry;
-use crate::row::{id_column, typed};
+use crate::row::push_id;
 use crate::{Error, Result, Row, Table};
 
 /// Regions remember a write for three times as long as it can be retried.
@@ -77,21 +77,20 @@ impl Table {
     }
 
     /// Removes the row of `id`, if there is one.
-    pub async fn delete(&self, id: impl Into<Value>) -> Result<Outcome> {
+    pub async fn delete(&self, id: impl Into<Id>) -> Result<Outcome> {
         self.delete_many([id]).await.single()
     }
 
     /// Removes the rows of many ids.
-    pub async fn delete_many(&self, ids: impl IntoIterator<Item: Into<Value>>) -> Outcomes {
+    pub async fn delete_many(&self, ids: impl IntoIterator<Item: Into<Id>>) -> Outcomes {
         let columns = self.schema().primary_key();
-        let (rows, accepted) = self.build(columns, ids, |id, builders| {
-            builders[0].push(&typed(id_column(self.schema())?, id.into())?)
-        });
+        let (rows, accepted) =
+            self.build(columns, ids, |id, builders| push_id(self.schema(), id.into(), builders));
         among(accepted, self.write(Change::Delete, rows, columns).await)
     }
 
     /// Turns items into columns. `push` appends to every builder, or fails and appends to none.
-    fn build<T>(
+    pub(crate) fn build<T>(
         &self,
         columns: &[ColumnId],
         items: impl IntoIterator<Item = T>,
@@ -142,6 +141,7 @@ impl Table {
             let slots = keys.within(span);
             (!slots.is_empty()).then(|| rows.slice(slots.clone())).map(|own| Write {
                 route: region.route(),
+                revision: self.revision(),
                 request: open.id,
                 first_slot: slots.start as u32,
                 change,

@@ -17,6 +17,7 @@
 mod area;
 mod cell;
 mod distance;
+mod locator;
 mod neighbourhood;
 mod point;
 mod polygon;
@@ -27,6 +28,7 @@ mod tests;
 pub use area::{Area, VERTICES_MAX};
 pub use cell::{Cell, Rect};
 pub use distance::{EARTH_RADIUS_METERS, Origin, Reach};
+pub use locator::Locator;
 pub use neighbourhood::Neighbourhood;
 pub use point::Point;
 pub use shape::{Overlap, Patch, Shape};

@@ -12,7 +12,8 @@ use crate::{Epoch, Key, KeyRef, NodeId, RegionId, ReplicaId, Span, Table, TableI
 pub enum RegionKind {
     /// The derived copy, ordered by row key, which queries read.
     Rows,
-    /// The true copy, ordered by a hash of the id, which decides every write.
+    /// The true copy, ordered by a hash of the id, which decides every write. In a table whose row key is
+    /// its id alone, it is ordered by the id, and is the only copy.
     Ids,
 }
 
@@ -65,7 +66,7 @@ impl Region {
 
 /// The latest region known for each key of one kind. It is a cache: a region's own log is the truth.
 ///
-/// The entries always tile the key space. After news of only one half of a split, the other half stays
+/// The entries tile the key space, or there are none. After news of only one half of a split, the other half stays
 /// with the old description, whose leader will refuse it and say what it knows.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Directory {
@@ -129,7 +130,7 @@ impl Directory {
     }
 
     fn place(&self, key: KeyRef<'_>) -> usize {
-        self.entries.partition_point(|(span, _)| span.start.as_ref() <= key) - 1
+        self.entries.partition_point(|(span, _)| span.start.as_ref() <= key).saturating_sub(1)
     }
 }
 
@@ -138,7 +139,7 @@ impl Directory {
 pub struct TableMap {
     /// The table.
     pub table: Arc<Table>,
-    /// Its row regions.
+    /// Its row regions. There are none if its id is its whole row key.
     pub rows: Directory,
     /// Its id regions.
     pub ids: Directory,
@@ -151,6 +152,11 @@ impl TableMap {
             RegionKind::Rows => &self.rows,
             RegionKind::Ids => &self.ids,
         }
+    }
+
+    /// The regions that queries read.
+    pub fn queried(&self) -> &Directory {
+        self.directory(self.table.schema.queried_kind())
     }
 
     /// The row regions and then the id regions, each in key order.

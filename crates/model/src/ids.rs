@@ -57,6 +57,10 @@ number! {
     Version(u64)
 }
 number! {
+    /// Rises with each change of a table's name or schema.
+    Revision(u32)
+}
+number! {
     /// A column within its table. Files and messages name columns by id, so that names can change.
     ColumnId(u16)
 }

@@ -1,11 +1,15 @@
 //! The vocabulary that clients and nodes share: schemas, values, keys, plans and wire messages.
 //! Nothing here does I/O.
 
+mod admission;
 mod batch;
+mod bounds;
 pub mod codec;
 mod column;
+mod declaration;
 mod directory;
 pub mod expr;
+mod id;
 mod ids;
 mod key;
 mod keying;
@@ -18,9 +22,12 @@ mod value;
 pub mod wire;
 
 pub use batch::{Batch, Keys, Packed};
+pub use bounds::{Bounds, Hold};
 pub use column::{ColumnBuilder, value_at};
+pub use declaration::{Alteration, Declaration, Grouping};
 pub use directory::{Directory, Region, RegionKind, Replica, TableMap};
-pub use ids::{ColumnId, Epoch, NodeId, RegionId, ReplicaId, TableId, Version};
+pub use id::Id;
+pub use ids::{ColumnId, Epoch, NodeId, RegionId, ReplicaId, Revision, TableId, Version};
 pub use key::{Key, KeyRef, Span};
 pub use schema::{Column, Family, KeyPart, Schema, Table, same_name};
 pub use value::{DataType, Decimal, Value};

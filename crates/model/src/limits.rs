@@ -4,7 +4,7 @@
 pub const COLUMNS_MAX: usize = 1_000;
 /// The longest name of a table or a column, in bytes.
 pub const NAME_BYTES_MAX: usize = 255;
-/// The longest text id, in bytes.
+/// The longest text in an id or a row key, in bytes.
 pub const ID_BYTES_MAX: usize = 1_024;
 /// The most decoded bytes in one row.
 pub const ROW_BYTES_MAX: usize = 256 << 10;

@@ -2,14 +2,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use arrow_array::Array;
-use arrow_array::cast::AsArray;
-use arrow_array::types::Decimal128Type;
-use ninecell_geo::Point;
 use serde::{Deserialize, Serialize};
 
-use crate::limits::{COLUMNS_MAX, ID_BYTES_MAX, NAME_BYTES_MAX, ROW_BYTES_MAX};
-use crate::{Batch, ColumnId, DataType, Decimal, InputError, TableId, invalid};
+use crate::limits::{COLUMNS_MAX, NAME_BYTES_MAX};
+use crate::{ColumnId, DataType, Decimal, InputError, RegionKind, Revision, TableId, invalid};
 
 /// A named table.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -20,6 +16,8 @@ pub struct Table {
     pub name: String,
     /// Its columns, keys and families.
     pub schema: Schema,
+    /// How often its name or its schema has changed.
+    pub revision: Revision,
 }
 
 /// A typed column. It may hold NULL unless it is part of the id or the position.
@@ -43,15 +41,10 @@ pub struct Family {
 }
 
 /// A part of the row key that comes before the id.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum KeyPart {
-    /// The geohash of a position. It can only be the first part.
-    Geohash {
-        /// The longitude column.
-        lon: ColumnId,
-        /// The latitude column.
-        lat: ColumnId,
-    },
+    /// The geohash of the position. It can only be the first part.
+    Geohash,
     /// The value of a column.
     Column(ColumnId),
 }
@@ -62,11 +55,13 @@ pub enum KeyPart {
 pub struct Schema {
     columns: Vec<Column>,
     primary_key: Vec<ColumnId>,
+    position: Option<(ColumnId, ColumnId)>,
     leading: Vec<KeyPart>,
     families: Vec<Family>,
 }
 
-type Unchecked = (Vec<Column>, Vec<ColumnId>, Vec<KeyPart>, Vec<Family>);
+pub(crate) type Unchecked =
+    (Vec<Column>, Vec<ColumnId>, Option<(ColumnId, ColumnId)>, Vec<KeyPart>, Vec<Family>);
 
 /// Whether two names of tables or columns are the same, which they are regardless of case.
 pub fn same_name(a: &str, b: &str) -> bool {
@@ -77,64 +72,33 @@ pub fn same_name(a: &str, b: &str) -> bool {
     }
 }
 
+pub(crate) fn find<'a>(columns: &'a [Column], name: &str) -> Result<&'a Column, InputError> {
+    columns.iter().find(|column| same_name(&column.name, name)).ok_or_else(|| {
+        let names: Vec<_> = columns.iter().map(|column| column.name.escape_debug().to_string()).collect();
+        invalid!("there is no column {name:?}; the columns are {}", names.join(", "))
+    })
+}
+
 impl Table {
     /// Checks a name for a new table.
     pub fn check_name(name: &str) -> Result<(), InputError> {
-        let allowed = |c: char| c.is_alphanumeric() || c == '_' || c == '-';
-        if (1..=NAME_BYTES_MAX).contains(&name.len()) && name.chars().all(allowed) && !name.starts_with('-') {
-            return Ok(());
-        }
-        Err(invalid!("{name:?} cannot name a table: use 1 to {NAME_BYTES_MAX} letters, digits, '_' and '-'"))
+        check_word(name, "a table")
     }
+}
+
+fn check_word(name: &str, what: &str) -> Result<(), InputError> {
+    let allowed = |c: char| c.is_alphanumeric() || c == '_' || c == '-';
+    if (1..=NAME_BYTES_MAX).contains(&name.len()) && name.chars().all(allowed) && !name.starts_with('-') {
+        return Ok(());
+    }
+    Err(invalid!("{name:?} cannot name {what}: use 1 to {NAME_BYTES_MAX} letters, digits, '_' and '-'"))
 }
 
 impl Schema {
     /// The name under which a nearest query reports the distance. No column may have it.
     pub const DISTANCE_NAME: &str = "distance_m";
-
-    /// A schema of any shape.
-    pub fn new(
-        columns: Vec<Column>,
-        primary_key: Vec<ColumnId>,
-        leading: Vec<KeyPart>,
-        families: Vec<Family>,
-    ) -> Result<Self, InputError> {
-        let schema = Self { columns, primary_key, leading, families };
-        schema.check_columns()?;
-        schema.check_structure()?;
-        Ok(schema)
-    }
-
-    /// A table of points: the id, `lon`, `lat`, then the attributes. The position is a family of its own.
-    ///
-    /// ```
-    /// use ninecell_model::{DataType, Schema};
-    ///
-    /// let schema = Schema::points(("id", DataType::Int), [("Name", DataType::Text)])?;
-    /// assert_eq!(schema.find("name")?.name, "Name");
-    /// # Ok::<(), ninecell_model::InputError>(())
-    /// ```
-    pub fn points<'a>(
-        id: (&'a str, DataType),
-        attributes: impl IntoIterator<Item = (&'a str, DataType)>,
-    ) -> Result<Self, InputError> {
-        let all = [id, ("lon", DataType::Float), ("lat", DataType::Float)].into_iter().chain(attributes);
-        let columns: Vec<_> = all
-            .enumerate()
-            .map(|(place, (name, data_type))| Column {
-                id: ColumnId(place as u16),
-                name: name.into(),
-                data_type,
-            })
-            .collect();
-        let [id, lon, lat] = [0, 1, 2].map(ColumnId);
-        let others = columns.iter().map(|column| column.id).filter(|&other| other != lon && other != lat);
-        let families = vec![
-            Family { name: "position".into(), columns: vec![lon, lat] },
-            Family { name: "attributes".into(), columns: others.collect() },
-        ];
-        Self::new(columns, vec![id], vec![KeyPart::Geohash { lon, lat }], families)
-    }
+    /// The name of the position's part in a row key.
+    pub const GEOHASH_NAME: &str = "geohash";
 
     /// The columns, in order.
     pub fn columns(&self) -> &[Column] {
@@ -159,10 +123,33 @@ impl Schema {
     /// The columns from which the leading parts derive.
     pub fn leading_columns(&self) -> Vec<ColumnId> {
         let sources = |part: &KeyPart| match *part {
-            KeyPart::Geohash { lon, lat } => vec![lon, lat],
+            KeyPart::Geohash => self.position.into_iter().flat_map(<[_; 2]>::from).collect(),
             KeyPart::Column(id) => vec![id],
         };
         self.leading.iter().flat_map(sources).collect()
+    }
+
+    /// The whole row key: the leading parts, and then the columns of the id.
+    pub fn row_key(&self) -> impl Iterator<Item = KeyPart> + '_ {
+        self.leading.iter().copied().chain(self.primary_key.iter().copied().map(KeyPart::Column))
+    }
+
+    /// What a part of the row key is called.
+    pub fn part_name(&self, part: KeyPart) -> &str {
+        match part {
+            KeyPart::Geohash => Self::GEOHASH_NAME,
+            KeyPart::Column(id) => &self.column(id).name,
+        }
+    }
+
+    /// Whether the row key begins with the geohash, so that rows that are near each other lie together.
+    pub fn is_spatial(&self) -> bool {
+        self.leading.first() == Some(&KeyPart::Geohash)
+    }
+
+    /// The kind of region that queries read. A table that is keyed by its id alone needs no second copy.
+    pub fn queried_kind(&self) -> RegionKind {
+        if self.leading.is_empty() { RegionKind::Ids } else { RegionKind::Rows }
     }
 
     /// The families. Each column is in exactly one.
@@ -170,12 +157,14 @@ impl Schema {
         &self.families
     }
 
-    /// The longitude and latitude columns, if the table is ordered by position.
+    /// The family that holds a column of this schema.
+    pub fn family_of(&self, id: ColumnId) -> Option<&Family> {
+        self.families.iter().find(|family| family.columns.contains(&id))
+    }
+
+    /// The longitude and latitude columns, if the table has a position.
     pub fn position(&self) -> Option<(ColumnId, ColumnId)> {
-        match self.leading.first() {
-            Some(&KeyPart::Geohash { lon, lat }) => Some((lon, lat)),
-            _ => None,
-        }
+        self.position
     }
 
     /// The column with this id, if there is one.
@@ -190,73 +179,7 @@ impl Schema {
 
     /// The column of this name, whatever its case. The error lists the columns.
     pub fn find(&self, name: &str) -> Result<&Column, InputError> {
-        self.columns.iter().find(|column| same_name(&column.name, name)).ok_or_else(|| {
-            let names: Vec<_> =
-                self.columns.iter().map(|column| column.name.escape_debug().to_string()).collect();
-            invalid!("there is no column {name:?}; the columns are {}", names.join(", "))
-        })
-    }
-
-    /// Checks that `rows` has exactly the columns `ids`, in order, with the types that they have here.
-    pub fn check_types(&self, rows: &Batch, ids: &[ColumnId]) -> Result<(), InputError> {
-        if !rows.columns().iter().map(|(id, _)| id).eq(ids) {
-            return Err(invalid!("the rows do not have the table's columns"));
-        }
-        rows.columns().iter().try_for_each(|(id, array)| {
-            let Column { name, data_type, .. } = self.column(*id);
-            let matches = *array.data_type() == data_type.arrow();
-            matches.then_some(()).ok_or_else(|| invalid!("column {name:?} must be of type {data_type}"))
-        })
-    }
-
-    /// Checks that `rows` has exactly the columns `ids`, and that each value may be stored.
-    pub fn check_rows(&self, rows: &Batch, ids: &[ColumnId]) -> Result<(), InputError> {
-        self.check_types(rows, ids)?;
-        let position = self.position().filter(|(lon, _)| ids.contains(lon));
-        for (id, array) in rows.columns() {
-            let Column { name, data_type, .. } = self.column(*id);
-            let is_id = self.primary_key.contains(id);
-            let required = is_id || position.is_some_and(|(lon, lat)| [lon, lat].contains(id));
-            let refuse_any = |is_bad: &dyn Fn(usize) -> bool, fault: &str| {
-                if (0..rows.len()).any(is_bad) { Err(invalid!("column {name:?} {fault}")) } else { Ok(()) }
-            };
-            if required && array.null_count() > 0 {
-                refuse_any(&|row| array.is_null(row), "needs a value")?;
-            }
-            if is_id && let Some(texts) = array.as_string_opt::<i32>() {
-                refuse_any(&|row| texts.value(row).is_empty(), "needs a value")?;
-                refuse_any(
-                    &|row| texts.value(row).len() > ID_BYTES_MAX,
-                    &format!("is over the limit of {ID_BYTES_MAX} bytes for an id"),
-                )?;
-            }
-            if *data_type == DataType::Json {
-                let is_json = |text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
-                refuse_any(
-                    &|row| array.is_valid(row) && !is_json(array.as_string::<i32>().value(row)),
-                    "must be JSON",
-                )?;
-            }
-            if let Some(units) = array.as_primitive_opt::<Decimal128Type>() {
-                let fits = |row| Decimal { units: units.value(row), scale: 0 }.rescale(0).is_some();
-                refuse_any(&|row| array.is_valid(row) && !fits(row), "has over 38 digits")?;
-            }
-            if *data_type == DataType::Float && !rows.floats(*id).iter().all(|number| number.is_finite()) {
-                refuse_any(
-                    &|row| array.is_valid(row) && !rows.floats(*id)[row].is_finite(),
-                    "must be a finite number",
-                )?;
-            }
-        }
-        if let Some((lon, lat)) = position {
-            for (&lon, &lat) in rows.floats(lon).iter().zip(rows.floats(lat)) {
-                Point::new(lon, lat)?;
-            }
-        }
-        match (0..rows.len()).map(rows.row_sizer()).find(|&bytes| bytes > ROW_BYTES_MAX) {
-            Some(bytes) => Err(invalid!("the row takes {bytes} bytes; the limit is {ROW_BYTES_MAX}")),
-            None => Ok(()),
-        }
+        find(&self.columns, name)
     }
 
     fn check_columns(&self) -> Result<(), InputError> {
@@ -301,13 +224,26 @@ impl Schema {
         if self.primary_key.is_empty() || !keys_are_sound {
             return Err(invalid!("a key must be made of the table's columns, each once"));
         }
-        let is_float = |id| self.column(id).data_type == DataType::Float;
-        let misplaced = |(place, part): (usize, &KeyPart)| match *part {
-            KeyPart::Geohash { lon, lat } => place > 0 || !is_float(lon) || !is_float(lat),
-            KeyPart::Column(_) => false,
-        };
-        if self.leading.iter().enumerate().any(misplaced) {
-            return Err(invalid!("a geohash must come first in the row key, and derive from two floats"));
+        let is_float = |id| self.get(id).is_some_and(|column| column.data_type == DataType::Float);
+        if self.position.is_some_and(|(lon, lat)| lon == lat || !is_float(lon) || !is_float(lat)) {
+            return Err(invalid!("a position must be two columns of type float"));
+        }
+        let mut geohashes = self.leading.iter().enumerate().filter(|(_, part)| **part == KeyPart::Geohash);
+        if geohashes.any(|(place, _)| place > 0 || self.position.is_none()) {
+            return Err(invalid!(
+                "the geohash can only come first in the row key of a table with a position"
+            ));
+        }
+        Ok(())
+    }
+
+    fn check_families(&self) -> Result<(), InputError> {
+        let mut names = HashSet::new();
+        for Family { name, columns } in &self.families {
+            check_word(name, "a family")?;
+            if columns.is_empty() || !columns.is_sorted() || !names.insert(name.to_lowercase()) {
+                return Err(invalid!("family {name:?} must be named once, and have columns, in order"));
+            }
         }
         Ok(())
     }
@@ -316,7 +252,11 @@ impl Schema {
 impl TryFrom<Unchecked> for Schema {
     type Error = InputError;
 
-    fn try_from((columns, primary_key, leading, families): Unchecked) -> Result<Self, InputError> {
-        Self::new(columns, primary_key, leading, families)
+    fn try_from((columns, primary_key, position, leading, families): Unchecked) -> Result<Self, InputError> {
+        let schema = Self { columns, primary_key, position, leading, families };
+        schema.check_columns()?;
+        schema.check_structure()?;
+        schema.check_families()?;
+        Ok(schema)
     }
 }

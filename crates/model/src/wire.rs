@@ -3,6 +3,7 @@
 //! A request is the byte of its [`Call::METHOD`] and then its encoding; a reply is an encoded
 //! `Result<Call::Reply, Refusal>`. The TLS handshake agrees on the version of all this.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ninecell_geo::{Area, Point};
@@ -12,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::codec::Malformed;
 use crate::expr::Expr;
 use crate::{
-    Batch, ColumnId, Epoch, InputError, Key, NodeId, Packed, Region, RegionId, Schema, Span, Table, TableMap,
+    Alteration, Batch, ColumnId, Epoch, Hold, InputError, Key, KeyPart, NodeId, Packed, Region, RegionId,
+    Revision, Schema, Span, Table, TableId, TableMap,
 };
 
 /// Methods from this one on may be called by nodes only.
@@ -47,6 +49,10 @@ calls! {
     6: Search => Vec<Result<Found, Refusal>>,
     7: Inspect => RegionStatus,
     8: Split => [Region; 2],
+    9: AlterTable => Description,
+    10: DropTable => (),
+    11: Measure => Sizes,
+    12: Recorded => Vec<(Usage, u64)>,
 }
 
 /// Why a node did not answer a request, sorted by what the caller should do.
@@ -130,9 +136,14 @@ pub struct NodeStatus {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ListTables;
 
-/// Asks the meta group for the table of this name.
+/// Asks the meta group for one table.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Describe(pub String);
+pub enum Describe {
+    /// The one that has this name now.
+    Named(String),
+    /// The very one that was described before.
+    Again(TableId),
+}
 
 /// A table, its regions, and those of their leaders that the answering node knows.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -150,7 +161,27 @@ pub struct CreateTable {
     pub name: String,
     /// Its schema.
     pub schema: Schema,
-    /// A random number by which a retry recognises the table as its own.
+    /// A random number by which a retry is recognised.
+    pub token: u64,
+}
+
+/// Asks the meta group to change a table, in one step.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct AlterTable {
+    /// The table.
+    pub table: TableId,
+    /// The changes, in order.
+    pub alterations: Vec<Alteration>,
+    /// As in [`CreateTable`].
+    pub token: u64,
+}
+
+/// Asks the meta group to remove a table and all its rows.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DropTable {
+    /// The table.
+    pub table: TableId,
+    /// As in [`CreateTable`].
     pub token: u64,
 }
 
@@ -179,6 +210,8 @@ pub enum Change {
 pub struct Write {
     /// The id region.
     pub route: Route,
+    /// The table's revision, as the sender knows it. Columns that were added since are NULL.
+    pub revision: Revision,
     /// The write's name.
     pub request: RequestId,
     /// A write that meets a split is sent on in slices. This is where the slice begins in the whole.
@@ -196,6 +229,8 @@ pub struct Write {
 pub struct Get {
     /// The id region.
     pub route: Route,
+    /// A region that has an earlier revision of the table catches up first.
+    pub revision: Revision,
     /// The columns of the id.
     pub ids: Batch,
 }
@@ -203,7 +238,7 @@ pub struct Get {
 /// What a query looks for.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Goal {
-    /// The `k` nearest rows, in order, each with its distance and the tail of its key.
+    /// The `k` nearest rows, in order, each with its distance, and the bytes of its id as its tail.
     Nearest {
         /// Where distances are measured from.
         point: Point,
@@ -212,15 +247,25 @@ pub enum Goal {
         /// No row is farther than this.
         radius_meters: f64,
     },
-    /// The rows in an area, in key order.
+    /// The rows in key order.
     Rows {
-        /// The area.
-        area: Area,
+        /// Only those in this area.
+        area: Option<Area>,
         /// No more rows than this are wanted.
         limit: u64,
     },
-    /// The number of rows in an area.
-    Count(Area),
+    /// The number of rows, in an area or anywhere.
+    Count(Option<Area>),
+}
+
+impl Goal {
+    /// The area to which the query is confined.
+    pub fn area(&self) -> Option<&Area> {
+        match self {
+            Self::Nearest { .. } => None,
+            Self::Rows { area, .. } | Self::Count(area) => area.as_ref(),
+        }
+    }
 }
 
 /// The part of a query that runs beside the data.
@@ -234,11 +279,17 @@ pub struct Plan {
     pub columns: Vec<ColumnId>,
 }
 
-/// Runs a plan on spans of row regions that one node leads. The reply has a result for each.
+/// Runs a plan on spans of regions that one node leads. The reply has a result for each.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Search {
     /// The plan.
     pub plan: Arc<Plan>,
+    /// As in [`Get`].
+    pub revision: Revision,
+    /// Whether this is the one request of its query that counts towards the table's workload.
+    pub is_first: bool,
+    /// Whether to report the bytes that are read.
+    pub is_traced: bool,
     /// A region refuses a span that it does not wholly own.
     pub targets: Vec<(RegionId, Span)>,
 }
@@ -256,11 +307,24 @@ pub struct Found {
     pub rows: Batch,
     /// The level of the nine cells within which a nearest search proved its answer.
     pub level: Option<u8>,
+    /// What was read, if the search is traced.
+    pub reads: Vec<Read>,
+}
+
+/// The stored bytes that a search needed of one family.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Read {
+    /// A column of the family. Rows that are in no file yet have no families.
+    pub column: Option<ColumnId>,
+    /// The size of the chunks, as they are stored.
+    pub bytes: u64,
+    /// How much of that was not in the node's cache.
+    pub uncached_bytes: u64,
 }
 
 /// Asks a region's leader how the region is.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Inspect(pub Route);
+pub struct Inspect(pub Route, pub Revision);
 
 /// How a region is.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -269,8 +333,36 @@ pub struct RegionStatus {
     pub rows: u64,
     /// A key with about half of the rows on either side, if there are two rows.
     pub median: Option<Key>,
+    /// How many rows are still stored in the families that the table had before it was regrouped.
+    pub rows_to_regroup: u64,
     /// The node that answered.
     pub leader: NodeId,
+}
+
+/// Asks a region's leader for the stored size of each column.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Measure(pub Route, pub Revision);
+
+/// The size of a table or a region.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sizes {
+    /// How many rows it has.
+    pub rows: u64,
+    /// The mean stored size of each column's values, judged by a sample. It is empty if there are no rows.
+    pub bytes_per_row: BTreeMap<ColumnId, f64>,
+}
+
+/// Asks one node how often it has been asked each kind of query about a table.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Recorded(pub TableId);
+
+/// What a query needs of a table. It holds none of the query's constants.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Usage {
+    /// The columns that it reads, in order.
+    pub columns: Vec<ColumnId>,
+    /// What it compares with constants, in order. An area or a nearest search bounds the geohash.
+    pub filters: Vec<(KeyPart, Hold)>,
 }
 
 /// Asks a region's leader to split it. The left half keeps the region's id.

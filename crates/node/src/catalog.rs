@@ -1,21 +1,29 @@
 //! The state of the meta group: the nodes, the tables and the directory of their regions.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use ninecell_model::wire::{CreateTable, Refusal};
-use ninecell_model::{Directory, NodeId, Region, RegionId, RegionKind, Table, TableId, TableMap, same_name};
+use ninecell_model::wire::{AlterTable, CreateTable, Refusal};
+use ninecell_model::{
+    Directory, NodeId, Region, RegionId, RegionKind, Revision, Table, TableId, TableMap, same_name,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{Applied, Effect, MetaCommand};
+use crate::roster::Roster;
 
 const NAMES_LISTED_MAX: usize = 20;
+/// A retry is recognised unless this many other changes to tables have come between.
+const TOKENS_MAX: usize = 4_096;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Catalog {
     pub(crate) nodes: Vec<NodeId>,
-    /// Each with the token of the request that created it.
-    tables: Vec<(TableMap, u64)>,
+    tables: Vec<TableMap>,
+    /// Rises whenever a table is created, altered or dropped.
+    generation: u64,
+    /// The tokens of the latest such requests, each with its table.
+    tokens: VecDeque<(u64, TableId)>,
     /// The regions of new tables whose leaders have not reported yet.
     unborn: BTreeSet<RegionId>,
     last_table: TableId,
@@ -28,6 +36,8 @@ impl Catalog {
         Self {
             nodes: founders.to_vec(),
             tables: Vec::new(),
+            generation: 0,
+            tokens: VecDeque::new(),
             unborn: BTreeSet::new(),
             last_table,
             last_region,
@@ -35,13 +45,23 @@ impl Catalog {
     }
 
     pub(crate) fn maps(&self) -> impl Iterator<Item = &TableMap> {
-        self.tables.iter().map(|(map, _)| map)
+        self.tables.iter()
+    }
+
+    /// The tables, unless they are still as in `generation`.
+    pub(crate) fn roster_after(&self, generation: u64) -> Option<Roster> {
+        let tables = || self.maps().map(|map| (map.table.id, map.table.clone())).collect();
+        (self.generation > generation).then(|| Roster {
+            generation: self.generation,
+            last_table: self.last_table,
+            tables: tables(),
+        })
     }
 
     pub(crate) fn by_id(&self, id: TableId) -> Result<&TableMap, Refusal> {
         self.maps()
             .find(|map| map.table.id == id)
-            .ok_or_else(|| Refusal::NoSuchTable(format!("there is no table {id}")))
+            .ok_or_else(|| Refusal::NoSuchTable("the table has been dropped".into()))
     }
 
     pub(crate) fn by_name(&self, name: &str) -> Result<&TableMap, Refusal> {
@@ -79,27 +99,72 @@ impl Catalog {
     pub(crate) fn apply(&mut self, command: &MetaCommand) -> Applied {
         match command {
             MetaCommand::CreateTable(request, regions) => {
-                self.create_table(request, regions).map(Effect::Table)
+                self.once(request.token, |catalog| catalog.create_table(request, regions))
+            }
+            MetaCommand::AlterTable(request) => {
+                self.once(request.token, |catalog| catalog.alter_table(request))
+            }
+            MetaCommand::DropTable(request) => {
+                self.once(request.token, |catalog| catalog.drop_table(request.table))
             }
             MetaCommand::AllocateRegion => Ok(Effect::Region(self.allocate_region())),
             MetaCommand::Learn(regions) => {
                 for region in regions {
                     self.unborn.remove(&region.id);
-                    self.tables.iter_mut().for_each(|(map, _)| _ = map.learn(region));
+                    self.tables.iter_mut().for_each(|map| _ = map.learn(region));
                 }
                 Ok(Effect::Done)
             }
         }
     }
 
-    fn create_table(&mut self, request: &CreateTable, regions: &[Region]) -> Result<TableId, Refusal> {
-        match self.tables.iter().find(|(map, _)| same_name(&map.table.name, &request.name)) {
-            Some((map, token)) if *token == request.token => return Ok(map.table.id),
-            Some((map, _)) => {
-                return Err(Refusal::TableExists(format!("there is a table {:?} already", map.table.name)));
-            }
-            None => self.last_table = self.last_table.next(),
+    /// Changes the tables, unless the request with this token has done so already.
+    fn once(&mut self, token: u64, change: impl FnOnce(&mut Self) -> Result<TableId, Refusal>) -> Applied {
+        if let Some(&(_, table)) = self.tokens.iter().find(|(known, _)| *known == token) {
+            return Ok(Effect::Table(table));
         }
+        let table = change(self)?;
+        self.generation += 1;
+        self.tokens.truncate(TOKENS_MAX - 1);
+        self.tokens.push_front((token, table));
+        Ok(Effect::Table(table))
+    }
+
+    fn check_free(&self, name: &str, own: Option<TableId>) -> Result<(), Refusal> {
+        match self.by_name(name) {
+            Ok(TableMap { table, .. }) if Some(table.id) != own => {
+                Err(Refusal::TableExists(format!("there is a table {:?} already", table.name)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn alter_table(&mut self, request: &AlterTable) -> Result<TableId, Refusal> {
+        let map = self.by_id(request.table)?;
+        // The replicas of a region must all be seeded with the same revision.
+        if map.regions().any(|region| self.unborn.contains(&region.id)) {
+            return Err(Refusal::Busy("the table is still being created".into()));
+        }
+        let table = Arc::new(map.table.altered(&request.alterations)?);
+        self.check_free(&table.name, Some(table.id))?;
+        self.tables
+            .iter_mut()
+            .filter(|map| map.table.id == table.id)
+            .for_each(|map| map.table = table.clone());
+        Ok(table.id)
+    }
+
+    fn drop_table(&mut self, id: TableId) -> Result<TableId, Refusal> {
+        self.by_id(id)?;
+        for map in self.tables.extract_if(.., |map| map.table.id == id) {
+            map.regions().for_each(|region| _ = self.unborn.remove(&region.id));
+        }
+        Ok(id)
+    }
+
+    fn create_table(&mut self, request: &CreateTable, regions: &[Region]) -> Result<TableId, Refusal> {
+        self.check_free(&request.name, None)?;
+        self.last_table = self.last_table.next();
         let id = self.last_table;
         let regions: Vec<_> = regions
             .iter()
@@ -107,9 +172,10 @@ impl Catalog {
             .collect();
         self.unborn.extend(regions.iter().map(|region| region.id));
         let directory = |kind| Directory::new(regions.iter().filter(|region| region.kind == kind).cloned());
-        let table = Arc::new(Table { id, name: request.name.clone(), schema: request.schema.clone() });
+        let (name, schema) = (request.name.clone(), request.schema.clone());
+        let table = Arc::new(Table { id, name, schema, revision: Revision::default() });
         let map = TableMap { table, rows: directory(RegionKind::Rows), ids: directory(RegionKind::Ids) };
-        self.tables.push((map, request.token));
+        self.tables.push(map);
         Ok(id)
     }
 

@@ -29,6 +29,9 @@ impl Checkpoint {
 /// Writes go on meanwhile.
 pub(crate) async fn save(state: &Arc<State>, effort: Effort) -> Result<(), NodeError> {
     let _saving = state.saving.lock().await;
+    if state.is_retired() {
+        return Ok(());
+    }
     let (mut compaction, saved) = {
         let mut book = state.book.lock().await;
         let mut view = View::clone(&state.view());
@@ -61,6 +64,9 @@ pub(crate) async fn save(state: &Arc<State>, effort: Effort) -> Result<(), NodeE
 /// Makes the replica what its leader's checkpoint says. The files are here already, checked and synced.
 pub(crate) async fn install(state: &Arc<State>, checkpoint: Arc<Checkpoint>) -> Result<(), NodeError> {
     let _saving = state.saving.lock().await;
+    if state.is_retired() {
+        return Ok(());
+    }
     let (own, mut book) = (state.clone(), state.book.clone().lock_owned().await);
     blocking(move || {
         let saved: Saved = codec::decode(&checkpoint.state)?;

@@ -15,7 +15,7 @@ use std::time::Duration;
 use ninecell_client::routing::Retry;
 use ninecell_model::wire::Refusal;
 use ninecell_model::{
-    Batch, ColumnId, InputError, Packed, Region, RegionId, RegionKind, Schema, Span, Version,
+    Batch, ColumnId, InputError, Packed, Region, RegionId, RegionKind, Revision, Span, Table, Version,
 };
 use ninecell_query::{Meter, Stop};
 use ninecell_store::RowSet;
@@ -52,7 +52,7 @@ async fn send(replica: &Replica, changes: Arc<Changes>) -> ninecell_client::Resu
     let mut retry = Retry::new(ROUND_TIMEOUT);
     let routes = replica.state.host.routes(&table, &mut retry).await?;
     let (source, bytes) = (replica.region, changes.removed.bytes() + changes.added.bytes());
-    let round = paced(bytes, move |_| Ok(Round::new(&table.schema, source, &changes)?));
+    let round = paced(bytes, move |_| Ok(Round::new(&table, source, &changes)?));
     let round = round.await.map_err(Refusal::from)?;
     let replies = routes.scatter(RegionKind::Rows, Span::default(), retry, |region, _| round.share(region));
     replies.await.into_iter().try_for_each(|(_, reply)| reply.map(drop))
@@ -60,6 +60,7 @@ async fn send(replica: &Replica, changes: Arc<Changes>) -> ninecell_client::Resu
 
 /// The changes of one version, in row key order.
 pub(crate) struct Round {
+    revision: Revision,
     source: RegionId,
     version: Version,
     removed: Option<Batch>,
@@ -67,13 +68,13 @@ pub(crate) struct Round {
 }
 
 impl Round {
-    pub(crate) fn new(schema: &Schema, source: RegionId, changes: &Changes) -> Result<Self, InputError> {
+    pub(crate) fn new(table: &Table, source: RegionId, changes: &Changes) -> Result<Self, InputError> {
         let [removed, added] = [&changes.removed, &changes.added].map(|rows| {
-            let keyed = (!rows.is_empty()).then(|| schema.with_row_keys(rows.clone())).transpose()?;
+            let keyed = (!rows.is_empty()).then(|| table.schema.with_row_keys(rows.clone())).transpose()?;
             Ok::<_, InputError>(keyed.map(|rows| rows.take(&rows.keys().order())))
         });
         let removed = removed?.map(|rows| rows.select(&[ColumnId::HEAD, ColumnId::TAIL]));
-        Ok(Self { source, version: changes.version, removed, added: added? })
+        Ok(Self { revision: table.revision, source, version: changes.version, removed, added: added? })
     }
 
     /// All that concerns `region`, if anything does. It is never less, as a mark stands for all its keys.
@@ -82,15 +83,22 @@ impl Round {
             let own = rows.as_ref()?.keys().within(&region.span);
             rows.as_ref().filter(|_| !own.is_empty()).map(|rows| rows.slice(own).pack())
         });
-        let (route, source, version) = (region.route(), self.source, self.version);
-        (removed.is_some() || added.is_some()).then_some(Deliver { route, source, version, removed, added })
+        let (route, &Self { revision, source, version, .. }) = (region.route(), self);
+        (removed.is_some() || added.is_some()).then_some(Deliver {
+            route,
+            revision,
+            source,
+            version,
+            removed,
+            added,
+        })
     }
 }
 
 /// The row region's leader takes a delivery.
 pub(crate) async fn deliver(host: &Host, delivery: Deliver) -> Result<(), Refusal> {
     let replica = host.replica(delivery.route.region)?;
-    replica.lead().await?.check(delivery.route)?;
+    replica.lead_at(delivery.revision).await?.check(delivery.route)?;
     let bytes = delivery.removed.iter().chain(&delivery.added).map(|rows| rows.0.len()).sum();
     replica.deliveries.submit(delivery, bytes, || drain(replica.clone())).await
 }
@@ -116,6 +124,7 @@ impl Marks {
         deliveries: &[Deliver],
         meter: &Meter,
     ) -> Result<(Applied, Option<RowSet>), Stop> {
+        let schema = view.schema().expect("a row region has a table");
         let (mut marks, mut rows) = (self.0.clone(), view.rows.clone());
         let unpack = |rows: &Packed| rows.unpack().map_err(|error| Stop::Storage(error.to_string()));
         // A split may have committed since a delivery was proposed.
@@ -128,7 +137,7 @@ impl Marks {
                 rows.remove(unpack(removed)?.keys(), meter)?;
             }
             if let Some(added) = &delivery.added {
-                rows.insert(unpack(added)?, meter)?;
+                rows.insert(unpack(added)?, schema, meter)?;
             }
             marks.insert(delivery.source, delivery.version);
         }

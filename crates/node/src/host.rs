@@ -1,4 +1,4 @@
-//! What the replicas of one node share, and how they come to be.
+//! What the replicas of one node share, and how they come and go.
 //!
 //! A replica is made in one of three ways: seeded for a new table, split off its parent, or left empty
 //! because its leader has introduced it. All three take one lock and make nothing if the replica exists,
@@ -20,7 +20,9 @@ use crate::pace::blocking;
 use crate::protocol::Address;
 use crate::raft::LEASE;
 use crate::replica::Replica;
+use crate::roster::Roster;
 use crate::state::Saved;
+use crate::workload::Workload;
 use crate::{NodeError, Settings};
 
 const LOG_FILE_BYTES_MAX: usize = 32 << 20;
@@ -51,6 +53,8 @@ pub(crate) struct Host {
     pub(crate) router: Arc<Router>,
     pub(crate) budget: Budget,
     pub(crate) failure: Failure,
+    pub(crate) workload: Workload,
+    roster: RwLock<Arc<Roster>>,
     replicas: RwLock<HashMap<RegionId, Arc<Replica>>>,
     creating: Mutex<()>,
     routes: RwLock<HashMap<TableId, Arc<Routes>>>,
@@ -63,12 +67,13 @@ impl Host {
         let (budget, failure) = (Budget::new(settings.memory_bytes), Failure::default());
         let (cache_bytes, file_bytes) =
             (budget.cache_bytes(), LOG_FILE_BYTES_MAX.min(budget.log_bytes() / 2));
-        let log_failure = failure.clone();
-        let ((store, saved), log) = blocking(move || {
+        let (log_failure, data) = (failure.clone(), settings.data.clone());
+        let ((store, saved), log, workload) = blocking(move || {
             let store = Store::open(disk.clone(), cache_bytes)?;
             Ok::<_, NodeError>((
                 store,
                 Log::open(disk, file_bytes, move |error| drop(log_failure.raise(error)))?,
+                Workload::open(&data),
             ))
         })
         .await?;
@@ -85,6 +90,8 @@ impl Host {
             router: Arc::new(Router::new(&settings.connection)?),
             budget,
             failure,
+            workload,
+            roster: RwLock::default(),
             replicas: RwLock::default(),
             creating: Mutex::default(),
             routes: RwLock::default(),
@@ -93,6 +100,10 @@ impl Host {
         let creating = host.creating.lock().await;
         for (state, rows) in saved {
             host.start(codec::decode(&state)?, rows).await?;
+        }
+        // A crash can come between the removal of a manifest and that of its log.
+        for orphan in host.log.groups().into_iter().filter(|&region| host.replica(region).is_err()) {
+            host.log.forget(orphan);
         }
         drop(creating);
         Ok(host)
@@ -109,6 +120,18 @@ impl Host {
 
     pub(crate) fn replica(&self, region: RegionId) -> Result<Arc<Replica>, Refusal> {
         self.replicas.read().get(&region).cloned().ok_or(Refusal::NoReplica)
+    }
+
+    pub(crate) fn roster(&self) -> Arc<Roster> {
+        self.roster.read().clone()
+    }
+
+    pub(crate) fn learn_roster(&self, news: Option<Roster>) {
+        let mut roster = self.roster.write();
+        if let Some(news) = news.filter(|news| news.generation > roster.generation) {
+            self.routes.write().retain(|&table, _| news.check_exists(table).is_ok());
+            *roster = Arc::new(news);
+        }
     }
 
     /// The replica that a Raft message is for, and no other of its region.
@@ -143,12 +166,33 @@ impl Host {
         started.await.map_err(|error| self.failure.raise(error))
     }
 
+    /// Stops a replica and removes all that it has. It is listed until then, so that none is made in its place.
+    pub(crate) async fn destroy(self: &Arc<Self>, replica: Arc<Replica>) -> Result<(), NodeError> {
+        let host = self.clone();
+        // A task of its own finishes even if the caller is cancelled.
+        let task = tokio::spawn(async move {
+            if !replica.state.retire().await {
+                return Ok(());
+            }
+            replica.stop().await;
+            let (own, region) = (host.clone(), replica.region);
+            blocking(move || own.store.remove(region)).await.map_err(|error| host.failure.raise(error))?;
+            host.log.forget(region);
+            host.replicas.write().remove(&region);
+            tracing::info!("region {region} was removed");
+            Ok(())
+        });
+        task.await.unwrap_or(Ok(()))
+    }
+
     /// Makes an empty replica of `region`, unless an older region here has its keys. That one will either
     /// split, which costs no copying, or be narrowed by a snapshot, and the leader will ask again.
     pub(crate) async fn introduce(self: &Arc<Self>, region: Region) -> Result<(), NodeError> {
         let is_ancestor =
             |other: &Region| other.epoch < region.epoch && other.span.intersection(&region.span).is_some();
-        if region.replica_on(self.id).is_some() && !self.siblings(&region).iter().any(is_ancestor) {
+        let is_wanted =
+            region.replica_on(self.id).is_some() && self.roster().check_exists(region.table).is_ok();
+        if is_wanted && !self.siblings(&region).iter().any(is_ancestor) {
             self.create(Saved::empty(region), RowSet::default()).await?;
         }
         Ok(())
@@ -173,7 +217,7 @@ impl Host {
         if let Some(routes) = self.routes.read().get(&table.id) {
             return Ok(routes.clone());
         }
-        let description = self.router.ask_meta(&Describe(table.name.clone()), retry).await?;
+        let description = self.router.ask_meta(&Describe::Again(table.id), retry).await?;
         let routes = Arc::new(Routes::new(self.router.clone(), description));
         Ok(self.routes.write().entry(table.id).or_insert(routes).clone())
     }

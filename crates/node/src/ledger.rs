@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::UInt64Array;
 use ninecell_model::limits::{WRITE_BYTES_MAX, WRITE_ROWS_MAX};
 use ninecell_model::wire::{Change, Refusal, Write};
-use ninecell_model::{Batch, ColumnId, Schema, Version, invalid};
+use ninecell_model::{Batch, ColumnId, RegionKind, Schema, Version, invalid};
 use ninecell_query::{Meter, Stop};
 use ninecell_store::RowSet;
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,8 @@ use crate::protocol::{Applied, Effect, Writes};
 use crate::sessions::Sessions;
 use crate::state::View;
 
+/// A write that has all the columns has at most a quarter of this, as a value takes four bytes or more.
+const WRITE_VALUES_MAX: usize = WRITE_BYTES_MAX;
 const KEY: [ColumnId; 2] = [ColumnId::HEAD, ColumnId::TAIL];
 
 /// The state of an id region, besides its rows.
@@ -81,7 +83,7 @@ impl Ledger {
         }
         let rows = changed.map(|(rows, changes)| {
             self.version = changes.version;
-            self.pending.push_back(Arc::new(changes));
+            self.pending.extend((schema.queried_kind() == RegionKind::Rows).then(|| Arc::new(changes)));
             rows
         });
         Ok((Ok(Effect::Written(results)), rows))
@@ -105,10 +107,17 @@ fn decode(view: &View, schema: &Schema, write: &Write) -> Result<Batch, Refusal>
         )
         .into());
     }
-    match write.change {
-        Change::Put => schema.check_rows(&rows, &schema.column_ids()),
-        Change::Delete => schema.check_rows(&rows, schema.primary_key()),
-    }?;
+    let (rows, columns) = match write.change {
+        Change::Put if rows.len() * schema.columns().len() > WRITE_VALUES_MAX => {
+            return Err(invalid!(
+                "the write lacks too many of the table's new columns; open the table again"
+            )
+            .into());
+        }
+        Change::Put => (schema.completed(rows), schema.column_ids()),
+        Change::Delete => (rows, schema.primary_key().to_vec()),
+    };
+    schema.check_rows(&rows, &columns)?;
     let rows = schema.with_id_keys(rows);
     let keys = rows.keys();
     if !(0..rows.len()).all(|row| view.region.span.contains(keys.get(row))) {
@@ -145,7 +154,7 @@ fn decide(
     let by_id: Vec<_> = order.chunk_by(|&a, &b| keys.get(a as usize) == keys.get(b as usize)).collect();
     let distinct = ids.take(&by_id.iter().map(|repeats| repeats[0]).collect::<Vec<_>>());
 
-    let mut scan = before.scan(meter);
+    let mut scan = before.scan(meter).of(schema);
     let found = scan.find(distinct.keys())?;
     let mut existed = vec![false; sources.len()];
     let mut survivors = Vec::with_capacity(by_id.len());
@@ -167,6 +176,6 @@ fn decide(
     let added = Batch::interleave(&puts, &survivors).with(ColumnId::VERSION, versions);
     let mut after = before.clone();
     after.kill(replaced);
-    after.insert(added.clone(), meter)?;
+    after.insert(added.clone(), schema, meter)?;
     Ok((existed, Some((after, Changes { version, removed, added }))))
 }

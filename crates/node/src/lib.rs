@@ -1,7 +1,7 @@
 //! One node: its regions as Raft groups, and the calls that it answers.
 //!
 //! Each operation has a file that follows it from the request to its effect on every replica: `write`
-//! and then `delivery`, `read`, `split`, `meta`, `snapshot`. `raft` adapts the store and the network to
+//! and then `delivery`, `read`, `split`, `meta` and then `roster`, `snapshot`. `raft` adapts the store and the network to
 //! openraft, and `upkeep` is everything that happens without a request.
 
 mod budget;
@@ -18,6 +18,7 @@ mod protocol;
 mod raft;
 mod read;
 mod replica;
+mod roster;
 mod service;
 mod sessions;
 mod snapshot;
@@ -26,6 +27,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod upkeep;
+mod workload;
 mod write;
 
 use std::net::SocketAddr;
@@ -132,6 +134,7 @@ impl Node {
         let serving = server.clone();
         tasks.spawn(async move { serving.serve(service).await });
         tasks.spawn(upkeep::run(host.clone()));
+        tasks.spawn(roster::keep_polling(host.clone()));
         tracing::info!(
             "node {} is listening on {}, with {} replicas",
             host.id,
@@ -150,5 +153,6 @@ impl Node {
     pub async fn stop(mut self) {
         self.tasks.shutdown().await;
         tokio::join!(self.server.close(), self.host.close());
+        pace::blocking(move || self.host.workload.save()).await;
     }
 }

@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ninecell_client::routing::Retry;
-use ninecell_model::wire::{CreateTable, Describe, Description, Refusal};
-use ninecell_model::{KeyPart, Region, RegionId, RegionKind, Replica, Table, TableMap, invalid};
+use ninecell_model::wire::{AlterTable, CreateTable, Describe, Description, DropTable, Refusal};
+use ninecell_model::{Region, RegionId, RegionKind, Replica, Table, TableId, TableMap};
 use ninecell_store::RowSet;
 
 use crate::catalog::Catalog;
 use crate::host::Host;
 use crate::placement;
-use crate::protocol::{Allocate, Applied, Command, Effect, MetaCommand, Report, Seed};
+use crate::protocol::{Allocate, Applied, Command, Effect, MetaCommand, Nudge, Poll, Report, Seed};
+use crate::roster::Roster;
 use crate::state::{Role, Saved};
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -35,8 +36,16 @@ pub(crate) async fn list_tables(host: &Host) -> Result<Vec<Arc<Table>>, Refusal>
     read(host, |catalog| Ok(catalog.maps().map(|map| map.table.clone()).collect())).await
 }
 
-pub(crate) async fn describe(host: &Host, Describe(name): Describe) -> Result<Description, Refusal> {
-    read(host, |catalog| Ok(description(host, catalog.by_name(&name)?))).await
+pub(crate) async fn describe(host: &Host, call: Describe) -> Result<Description, Refusal> {
+    read(host, |catalog| match call {
+        Describe::Named(name) => Ok(description(host, catalog.by_name(&name)?)),
+        Describe::Again(id) => Ok(description(host, catalog.by_id(id)?)),
+    })
+    .await
+}
+
+pub(crate) async fn poll(host: &Host, Poll(generation): Poll) -> Result<Option<Roster>, Refusal> {
+    read(host, |catalog| Ok(catalog.roster_after(generation))).await
 }
 
 fn description(host: &Host, map: &TableMap) -> Description {
@@ -46,17 +55,37 @@ fn description(host: &Host, map: &TableMap) -> Description {
 
 pub(crate) async fn create_table(host: &Host, request: CreateTable) -> Result<Description, Refusal> {
     Table::check_name(&request.name)?;
-    if !matches!(request.schema.leading(), [KeyPart::Geohash { .. }]) {
-        return Err(invalid!("a table's row key must be its geohash and its id").into());
-    }
-    let regions =
-        read(host, |catalog| Ok(placement::first_regions(&catalog.nodes, catalog.maps().count()))).await?;
-    let table = match propose(host, MetaCommand::CreateTable(request, regions)).await? {
-        Effect::Table(table) => table,
-        other => unreachable!("a new table was applied as {other:?}"),
+    let place = |catalog: &Catalog| {
+        Ok(placement::first_regions(&request.schema, &catalog.nodes, catalog.maps().count()))
     };
+    let regions = read(host, place).await?;
+    let table = change_table(host, MetaCommand::CreateTable(request, regions)).await?;
     seed_unborn(host).await?;
-    read(host, |catalog| Ok(description(host, catalog.by_id(table)?))).await
+    describe(host, Describe::Again(table)).await
+}
+
+pub(crate) async fn alter_table(host: &Host, request: AlterTable) -> Result<Description, Refusal> {
+    let table = change_table(host, MetaCommand::AlterTable(request)).await?;
+    nudge_all(host).await;
+    describe(host, Describe::Again(table)).await
+}
+
+pub(crate) async fn drop_table(host: &Host, request: DropTable) -> Result<(), Refusal> {
+    change_table(host, MetaCommand::DropTable(request)).await?;
+    nudge_all(host).await;
+    Ok(())
+}
+
+async fn change_table(host: &Host, command: MetaCommand) -> Result<TableId, Refusal> {
+    match propose(host, command).await? {
+        Effect::Table(table) => Ok(table),
+        other => unreachable!("a change to a table was applied as {other:?}"),
+    }
+}
+
+/// A node that does not hear this finds out with its next poll.
+async fn nudge_all(host: &Host) {
+    join_all(host.router.nodes().map(|node| host.router.ask(node, &Nudge)).collect::<Vec<_>>()).await;
 }
 
 /// Asks the nodes to start the regions of new tables. This is repeated until their leaders have reported.
@@ -71,6 +100,7 @@ pub(crate) async fn seed_unborn(host: &Host) -> Result<(), Refusal> {
 }
 
 pub(crate) async fn seed(host: &Arc<Host>, Seed { region, table }: Seed) -> Result<(), Refusal> {
+    host.roster().check_exists(region.table)?;
     let should_lead = region.replicas[0].node == host.id;
     let role = match region.kind {
         RegionKind::Rows => Role::Rows(Default::default()),

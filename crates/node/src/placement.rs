@@ -1,7 +1,7 @@
 //! Decides where replicas go and which of them should lead. These are pure functions.
 
 use ninecell_model::{
-    Epoch, Key, NodeId, Region, RegionId, RegionKind, Replica, ReplicaId, Span, TableId, TableMap,
+    Epoch, Key, NodeId, Region, RegionId, RegionKind, Replica, ReplicaId, Schema, Span, TableId, TableMap,
 };
 
 const REPLICAS: usize = 3;
@@ -18,14 +18,19 @@ pub(crate) fn meta_region(founders: &[NodeId]) -> Region {
 }
 
 /// The regions of a new table: one of rows, and an equal share of the ids for each node to lead.
-pub(crate) fn first_regions(nodes: &[NodeId], tables_so_far: usize) -> Vec<Region> {
+/// Ids that are not hashed cannot be shared out in advance, so they begin in one region.
+pub(crate) fn first_regions(schema: &Schema, nodes: &[NodeId], tables_so_far: usize) -> Vec<Region> {
+    let queried = region(schema.queried_kind(), Span::default(), nodes, tables_so_far + 1);
+    if queried.kind == RegionKind::Ids {
+        return vec![queried];
+    }
     let boundary =
         |share: usize| u64::try_from(((share as u128) << 64) / nodes.len() as u128).ok().map(Key::first_of);
     let ids = (0..nodes.len()).map(|share| {
         let span = Span { start: boundary(share).unwrap_or_default(), end: boundary(share + 1) };
         region(RegionKind::Ids, span, nodes, share)
     });
-    [region(RegionKind::Rows, Span::default(), nodes, tables_so_far + 1)].into_iter().chain(ids).collect()
+    [queried].into_iter().chain(ids).collect()
 }
 
 /// The replicas of the right half of `parent`: on the same nodes, led by the one that leads the fewest

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ninecell_model::wire::{CreateTable, Refusal, Route, Write};
+use ninecell_model::wire::{AlterTable, CreateTable, DropTable, Refusal, Route, Write};
 use ninecell_model::{
-    Key, NodeId, Packed, Region, RegionId, Replica, ReplicaId, Table, TableId, Version, calls,
+    Key, NodeId, Packed, Region, RegionId, Replica, ReplicaId, Revision, Table, TableId, Version, calls,
 };
 use ninecell_store::{Entry, FileId, Manifest, Position, Vote};
 use serde::{Deserialize, Serialize};
+
+use crate::roster::Roster;
 
 calls! {
     128: Append => Appended,
@@ -22,6 +24,8 @@ calls! {
     136: Deliver => (),
     137: Allocate => (RegionId, Vec<Replica>),
     138: Report => (),
+    139: Poll => Option<Roster>,
+    140: Nudge => (),
 }
 
 /// One replica of one region.
@@ -109,6 +113,8 @@ pub(crate) struct Progress(pub(crate) Address);
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Deliver {
     pub(crate) route: Route,
+    /// The row region needs this revision of the table, or it would lose the values of new columns.
+    pub(crate) revision: Revision,
     pub(crate) source: RegionId,
     pub(crate) version: Version,
     /// Keys, in order.
@@ -125,6 +131,14 @@ pub(crate) struct Allocate(pub(crate) Region);
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Report(pub(crate) Vec<Region>);
 
+/// Asks the meta group for the tables, unless they are still as in this generation of the roster.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Poll(pub(crate) u64);
+
+/// Tells a node that the tables have changed.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Nudge;
+
 /// An entry of a region's log.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
@@ -132,6 +146,8 @@ pub(crate) enum Command {
     Deliveries(Vec<Deliver>),
     Split(SplitAt),
     Meta(MetaCommand),
+    /// Takes on a later revision of the table.
+    Revise(Arc<Table>),
 }
 
 /// The writes that reached an id region's leader while its previous entry was under way.
@@ -160,6 +176,8 @@ pub(crate) enum MetaCommand {
     CreateTable(CreateTable, Vec<Region>),
     AllocateRegion,
     Learn(Vec<Region>),
+    AlterTable(AlterTable),
+    DropTable(DropTable),
 }
 
 /// What applying a command tells its proposer. A refusal is one that every replica reaches alike.

@@ -77,7 +77,10 @@ impl Replica {
         let barrier = self.raft.get_local_read_linearizer(LinearizerOption::new(Some(LEASE), true)).await;
         let barrier = barrier.map_err(|error| self.not_leader(error.forward_to_leader()))?;
         match barrier.try_await_ready(&self.raft, Some(COMMIT_TIMEOUT)).await {
-            Ok(Ok(_)) => Ok(self.state.view()),
+            // A retired replica's view is empty, so the order of these two matters.
+            Ok(Ok(_)) => {
+                Some(self.state.view()).filter(|_| !self.state.is_retired()).ok_or(Refusal::NoReplica)
+            }
             Ok(Err(_)) => Err(Refusal::Busy(format!("region {} is catching up with its log", self.region))),
             Err(_) => Err(Refusal::NotLeader(None)),
         }
@@ -92,6 +95,7 @@ impl Replica {
             self.raft.client_write(Proposal::new(command)).await
         };
         match timeout(COMMIT_TIMEOUT, commit).await {
+            Ok(_) if self.state.is_retired() => Err(Refusal::NoReplica),
             Ok(Ok(response)) => response.data,
             Ok(Err(error)) => Err(self.not_leader(error.forward_to_leader())),
             Err(_) => Err(Refusal::Busy(format!("region {} is slow to commit", self.region))),

@@ -7,16 +7,17 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
 use ninecell_model::codec;
 use ninecell_model::wire::{
-    Call, CreateTable, Describe, FIRST_NODE_METHOD, Get, Inspect, ListTables, NodeStatus, Ping, Refusal,
-    Search, Split, Write,
+    AlterTable, Call, CreateTable, Describe, DropTable, FIRST_NODE_METHOD, Get, Inspect, ListTables, Measure,
+    NodeStatus, Ping, Recorded, Refusal, Search, Split, Write,
 };
 use ninecell_net::{Caller, FRAME_BYTES_MAX, Service};
 
 use crate::host::Host;
 use crate::protocol::{
-    Allocate, Append, AskVote, Deliver, HandOver, Install, Introduce, Progress, ReadFile, Report, Seed,
+    Allocate, Append, AskVote, Deliver, HandOver, Install, Introduce, Nudge, Poll, Progress, ReadFile,
+    Report, Seed,
 };
-use crate::{NodeError, delivery, meta, raft, read, snapshot, split, write};
+use crate::{NodeError, delivery, meta, raft, read, roster, snapshot, split, write};
 
 impl Service for Host {
     fn answer(self: Arc<Self>, caller: Caller, request: Bytes) -> BoxFuture<'static, Vec<u8>> {
@@ -50,6 +51,10 @@ impl Service for Host {
             call in Search => read::search(&host, call, bytes).await,
             call in Inspect => read::inspect(&host, call).await,
             call in Split => split::propose(&host, call).await,
+            call in AlterTable => meta::alter_table(&host, call).await,
+            call in DropTable => meta::drop_table(&host, call).await,
+            call in Measure => read::measure(&host, call).await,
+            Recorded(table) in Recorded => Ok(host.workload.of(table)),
 
             call in Append => raft::append(&host, call).await,
             call in AskVote => raft::ask_vote(&host, call).await,
@@ -62,6 +67,8 @@ impl Service for Host {
             call in Deliver => delivery::deliver(&host, call).await,
             call in Allocate => meta::allocate(&host, call).await,
             call in Report => meta::learn(&host, call).await,
+            call in Poll => meta::poll(&host, call).await,
+            Nudge in Nudge => roster::poll(&host).await,
         }
     }
 }

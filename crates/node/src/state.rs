@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use ninecell_model::wire::{Refusal, Route};
-use ninecell_model::{NodeId, Region, ReplicaId, Schema, Table, codec};
+use ninecell_model::{NodeId, Region, ReplicaId, Revision, Schema, Table, codec};
 use ninecell_store::{Position, RowSet};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,7 @@ pub(crate) struct State {
     pub(crate) checkpoint: RwLock<Arc<Checkpoint>>,
     /// Held while a manifest is being prepared. It is taken before the book.
     pub(crate) saving: Mutex<()>,
+    is_retired: AtomicBool,
 }
 
 /// What reads see: the span and the rows of one moment.
@@ -103,6 +105,7 @@ impl State {
             book: Arc::new(Mutex::new(saved.book)),
             checkpoint: RwLock::new(Arc::new(checkpoint)),
             saving: Mutex::default(),
+            is_retired: false.into(),
         }
     }
 
@@ -110,8 +113,23 @@ impl State {
         self.view.read().clone()
     }
 
+    /// Lets go of the rows, and ends all saving. Returns false if that had been done already.
+    pub(crate) async fn retire(&self) -> bool {
+        let (_saving, mut book) = (self.saving.lock().await, self.book.lock().await);
+        let was_retired = self.is_retired.swap(true, Ordering::Relaxed);
+        self.publish(&mut book, View::clone(&self.view()));
+        !was_retired
+    }
+
+    pub(crate) fn is_retired(&self) -> bool {
+        self.is_retired.load(Ordering::Relaxed)
+    }
+
     /// Shows `view` to the reads that begin from now on. The book proves that the caller holds its lock.
-    pub(crate) fn publish(&self, _locked: &mut Book, view: View) {
+    pub(crate) fn publish(&self, _locked: &mut Book, mut view: View) {
+        if self.is_retired() {
+            view.rows = RowSet::default();
+        }
         let fresh_bytes = view.rows.fresh_bytes();
         let old = std::mem::replace(&mut *self.view.write(), Arc::new(view));
         self.host.budget.account(old.rows.fresh_bytes(), fresh_bytes);
@@ -123,6 +141,11 @@ impl View {
     pub(crate) fn schema(&self) -> Result<&Schema, Refusal> {
         let table = self.table.as_ref().ok_or_else(|| Refusal::Invalid("the region holds no rows".into()))?;
         Ok(&table.schema)
+    }
+
+    /// Whether the table here is at least of this revision, or there is none to be revised.
+    pub(crate) fn has(&self, revision: Revision) -> bool {
+        self.table.as_ref().is_none_or(|table| table.revision >= revision)
     }
 
     /// Refuses a request that was meant for the region as it once was. The leader fills in what it knows.

@@ -23,7 +23,12 @@ fn view(kind: RegionKind) -> View {
     let region = Region { kind, ..placement::meta_region(&[NodeId(1)]) };
     View {
         region,
-        table: Some(Arc::new(Table { id: TableId(1), name: "t".into(), schema })),
+        table: Some(Arc::new(Table {
+            id: TableId(1),
+            name: "t".into(),
+            schema,
+            revision: Default::default(),
+        })),
         rows: RowSet::default(),
     }
 }
@@ -38,6 +43,7 @@ fn write(view: &View, sequence: u64, id: i64, lon: Option<i64>) -> Write {
     });
     Write {
         route: view.region.route(),
+        revision: Default::default(),
         request: RequestId { session: 1, sequence, floor: 0 },
         first_slot: 0,
         change: if lon.is_some() { Change::Put } else { Change::Delete },
@@ -109,7 +115,7 @@ fn deliveries_that_repeat_and_come_late_leave_each_id_one_row() {
                 .map(|_| random.usize(delivered.saturating_sub(4)..=delivered))
                 .collect();
             let round = |&place: &usize| {
-                Round::new(rows.schema().unwrap(), RegionId(7), &ledger.pending[place]).unwrap()
+                Round::new(rows.table.as_ref().unwrap(), RegionId(7), &ledger.pending[place]).unwrap()
             };
             let deliveries: Vec<_> =
                 places.iter().filter_map(|place| round(place).share(&rows.region)).collect();
@@ -126,7 +132,7 @@ fn a_write_or_a_delivery_for_an_earlier_epoch_is_refused_when_it_is_applied() {
     let (mut ids, mut rows, mut ledger) = (view(RegionKind::Ids), view(RegionKind::Rows), Ledger::default());
     let [first, stale] = [1, 2].map(|id| write(&ids, id as u64, id, Some(1)));
     apply(&mut ledger, &mut ids, 0, vec![first]);
-    let round = Round::new(rows.schema().unwrap(), RegionId(7), &ledger.pending[0]).unwrap();
+    let round = Round::new(rows.table.as_ref().unwrap(), RegionId(7), &ledger.pending[0]).unwrap();
     let delivery = round.share(&rows.region).unwrap();
     (ids.region.epoch, rows.region.epoch) = (ids.region.epoch.next(), rows.region.epoch.next());
 

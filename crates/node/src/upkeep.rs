@@ -58,6 +58,9 @@ pub(crate) async fn run(host: Arc<Host>) {
         if sweep_at <= Instant::now() {
             let own = host.clone();
             let _ = blocking(move || own.store.sweep()).await.map_err(|error| host.failure.raise(error));
+            let own = host.clone();
+            blocking(move || own.workload.save()).await;
+            upkeep.records.retain(|&region, _| host.replica(region).is_ok());
             sweep_at = Instant::now() + SWEEP_PAUSE;
         }
         tokio::select! {
@@ -94,7 +97,9 @@ impl Upkeep {
         let log_is_full = host.log.bytes() > host.budget.log_bytes();
 
         for (fresh_bytes, log, replica) in replicas {
-            if let Err(fault) = replica.metrics(|metrics| metrics.running_state.clone()) {
+            if let Err(fault) = replica.metrics(|metrics| metrics.running_state.clone())
+                && !replica.state.is_retired()
+            {
                 host.failure.raise(NodeError(format!("region {} stopped: {fault}", replica.region)));
             }
             let must_purge = log_is_full || log.files_behind > LOG_FILES_BEHIND_MAX;
@@ -114,15 +119,18 @@ impl Upkeep {
                 || fresh_bytes > FRESH_BYTES_MAX
                 || unsaved > UNSAVED_ENTRIES_MAX
                 || (unsaved > 0 && must_purge && log.purged >= saved);
-            let effort = if is_quiet && has_spare && !record.is_settled {
+            let view = replica.state.view();
+            let is_misgrouped = || view.schema().is_ok_and(|schema| view.rows.to_regroup(schema) > 0);
+            let effort = if has_spare && is_misgrouped() {
+                Some(Effort::Regroup)
+            } else if is_quiet && has_spare && !record.is_settled {
                 Some(Effort::Thorough)
             } else {
                 is_pressed.then_some(Effort::Steady)
             };
             let effort = effort.filter(|_| has_slot && !record.is_saving);
             record.is_settled |= effort == Some(Effort::Thorough);
-            let effort =
-                effort.filter(|&effort| unsaved > 0 || replica.state.view().rows.needs_compaction(effort));
+            let effort = effort.filter(|&effort| unsaved > 0 || view.rows.needs_compaction(effort));
             record.is_saving |= effort.is_some();
 
             let reported = record.reported;
@@ -171,6 +179,8 @@ async fn lead(replica: &Replica, mut reported: Option<Epoch>, is_idle: bool) -> 
     } else if reported != Some(region.epoch) && meta::report(host, vec![region.clone()]).await.is_ok() {
         reported = Some(region.epoch);
     }
+
+    let _ = replica.revise().await;
 
     // Changes that an earlier leader left, or whose delivery no later write has logged.
     if is_idle

@@ -64,6 +64,9 @@ pub(crate) async fn write(host: &Host, write: Write) -> Reply {
             "a write goes to an id region, with at most {WRITE_BYTES_MAX} bytes"
         )));
     }
+    if !replica.state.view().has(write.revision) {
+        replica.lead_at(write.revision).await?;
+    }
     replica.writer.queue.submit(write, bytes, || drain(replica.clone())).await
 }
 

@@ -1,41 +1,60 @@
 //! Runs a plan beside the data, so that only results travel.
 
-use ninecell_geo::Shape;
-use ninecell_model::wire::{Found, Goal, Plan};
-use ninecell_model::{Schema, Span};
+use std::cell::OnceCell;
+
+use ninecell_geo::{Area, Shape};
+use ninecell_model::wire::{Found, Goal, Plan, Usage};
+use ninecell_model::{Bounds, Hold, KeyPart, Schema, Span};
 
 use crate::nearest::nearest;
 use crate::sieve::Sieve;
 use crate::within::{Wanted, within};
 use crate::{Scan, Stop};
 
-/// A plan that is ready to run on any number of regions.
+/// A plan that is ready to run on any number of regions of one table.
 pub struct Coprocessor<'a> {
     plan: &'a Plan,
     shape: Option<Shape>,
+    /// The row keys that the filter can match, in a table that is not ordered by position.
+    keys: OnceCell<Vec<Span>>,
 }
 
 impl<'a> Coprocessor<'a> {
     /// Prepares the plan's area, once for all regions.
     pub fn new(plan: &'a Plan) -> Self {
-        let shape = match &plan.goal {
-            Goal::Nearest { .. } => None,
-            Goal::Rows { area, .. } | Goal::Count(area) => Some(area.prepare()),
-        };
-        Self { plan, shape }
+        Self { plan, shape: plan.goal.area().map(Area::prepare), keys: OnceCell::new() }
     }
 
     /// Runs the plan on the rows that `scan` has in `span`.
     pub fn run(&self, scan: &mut Scan<'_>, schema: &Schema, span: &Span) -> Result<Found, Stop> {
         let sieve = Sieve::new(self.plan, schema)?;
         let columns = &self.plan.columns;
-        let shape = || self.shape.as_ref().expect("a goal with an area has a shape");
-        match self.plan.goal {
+        let keys = (!schema.is_spatial()).then(|| {
+            &self.keys.get_or_init(|| Bounds::of(self.plan.filter.as_ref(), schema).spans(schema))[..]
+        });
+        let wanted = match self.plan.goal {
             Goal::Nearest { point, k, radius_meters } => {
-                nearest(scan, sieve, span, (point, k, radius_meters), columns)
+                return nearest(scan, sieve, schema, span, (point, k, radius_meters), columns);
             }
-            Goal::Rows { limit, .. } => within(scan, sieve, span, shape(), Wanted::Rows { columns, limit }),
-            Goal::Count(_) => within(scan, sieve, span, shape(), Wanted::Count),
-        }
+            Goal::Rows { limit, .. } => Wanted::Rows { columns, limit },
+            Goal::Count(_) => Wanted::Count,
+        };
+        within(scan, sieve, span, self.shape.as_ref(), keys, wanted)
     }
+}
+
+/// What `plan` needs of its table, for the record of the workload.
+pub fn usage(plan: &Plan, schema: &Schema) -> Usage {
+    let is_spatial = plan.goal.area().is_some() || matches!(plan.goal, Goal::Nearest { .. });
+    let mut columns = if matches!(plan.goal, Goal::Count(_)) { Vec::new() } else { plan.columns.clone() };
+    columns.extend(plan.filter.iter().flat_map(|filter| filter.columns()));
+    columns.extend(schema.position().filter(|_| is_spatial).into_iter().flat_map(<[_; 2]>::from));
+    columns.sort_unstable();
+    columns.dedup();
+    let bounds = Bounds::of(plan.filter.as_ref(), schema);
+    let is_coordinate = |id| schema.position().is_some_and(|(lon, lat)| id == lon || id == lat);
+    let (coordinates, others): (Vec<_>, Vec<_>) = bounds.holds().partition(|&(id, _)| is_coordinate(id));
+    let geohash = (is_spatial || !coordinates.is_empty()).then_some((KeyPart::Geohash, Hold::Range));
+    let others = others.into_iter().map(|(id, hold)| (KeyPart::Column(id), hold));
+    Usage { columns, filters: geohash.into_iter().chain(others).collect() }
 }

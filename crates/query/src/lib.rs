@@ -12,7 +12,7 @@ mod sieve;
 mod within;
 
 pub use bitmap::Bitmap;
-pub use coprocessor::Coprocessor;
+pub use coprocessor::{Coprocessor, usage};
 pub use filter::{evaluate_filter, parse_filter};
 pub use meter::{Meter, Pace, Stop};
 pub use run::{BlockIndex, Blocks, Run};

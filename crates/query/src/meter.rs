@@ -3,10 +3,11 @@
 //! Work is first tried where it arrives, under a [brief](Pace::Brief) meter that stops it if it needs the
 //! disk or runs long. It is then done again on a thread that may block. So work must have no effects.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 
 use ninecell_model::InputError;
-use ninecell_model::wire::Refusal;
+use ninecell_model::wire::{Read, Refusal};
 
 /// About a millisecond.
 const BRIEF_WORK_MAX: usize = 250_000;
@@ -50,12 +51,39 @@ impl From<Stop> for Refusal {
 pub struct Meter {
     pace: Pace,
     spent: Cell<usize>,
+    /// While reads are traced, those so far, by file and offset.
+    reads: RefCell<Option<HashMap<(u64, u64), Read>>>,
 }
 
 impl Meter {
     /// A meter that has counted nothing.
     pub fn new(pace: Pace) -> Self {
-        Self { pace, spent: Cell::new(0) }
+        Self { pace, spent: Cell::new(0), reads: RefCell::default() }
+    }
+
+    /// Does `work`, and returns with its result what it read of each family.
+    pub fn trace<T>(&self, work: impl FnOnce() -> T) -> (T, Vec<Read>) {
+        self.reads.replace(Some(HashMap::new()));
+        let result = work();
+        let mut reads: Vec<_> = self.reads.take().into_iter().flat_map(HashMap::into_values).collect();
+        reads.sort_unstable_by_key(|read| read.column);
+        reads.dedup_by(|read, sum| {
+            let is_same = read.column == sum.column;
+            if is_same {
+                (sum.bytes, sum.uncached_bytes) =
+                    (sum.bytes + read.bytes, sum.uncached_bytes + read.uncached_bytes);
+            }
+            is_same
+        });
+        (result, reads)
+    }
+
+    /// Notes that the chunk at `place` was needed. Only the first time counts.
+    #[inline]
+    pub fn note(&self, place: (u64, u64), read: Read) {
+        if let Some(reads) = &mut *self.reads.borrow_mut() {
+            reads.entry(place).or_insert(read);
+        }
     }
 
     /// What the work may do.

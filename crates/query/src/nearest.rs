@@ -4,6 +4,8 @@
 //! opens the cell that could be nearest, quarters it if it has many rows, and skips it if it cannot beat
 //! the k-th distance. Nine cells alone can be wrong, as a nearer row may lie just outside. So while the
 //! k-th distance exceeds the distance to their rim, the search goes on with nine larger cells.
+//!
+//! A table that is not ordered by position has no cells to look in, so all its rows are measured.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -13,7 +15,7 @@ use arrow_array::Float64Array;
 use ninecell_geo::{Cell, Neighbourhood, Origin, Point};
 use ninecell_model::limits::{NEAREST_BYTES_MAX, NEAREST_MAX};
 use ninecell_model::wire::Found;
-use ninecell_model::{ColumnId, Span, invalid};
+use ninecell_model::{Batch, ColumnId, KeyPart, Schema, Span, invalid};
 
 use crate::sieve::Sieve;
 use crate::{Place, Scan, Stop, Stretch};
@@ -27,6 +29,7 @@ const DISTANCE_WORK: usize = 10;
 struct Search<'a, 'b> {
     scan: &'a mut Scan<'b>,
     sieve: Sieve<'a>,
+    schema: &'a Schema,
     origin: Origin,
     k: usize,
     /// No row farther than this can be in the answer.
@@ -40,6 +43,7 @@ struct Search<'a, 'b> {
 pub(crate) fn nearest<'a>(
     scan: &'a mut Scan<'_>,
     sieve: Sieve<'a>,
+    schema: &'a Schema,
     span: &Span,
     (point, k, radius_meters): (Point, usize, f64),
     columns: &[ColumnId],
@@ -49,16 +53,22 @@ pub(crate) fn nearest<'a>(
     }
     let whole = scan.within(span)?;
     let origin = Origin::new(point);
-    let mut level = density_level(scan, &whole, point, if sieve.has_filter() { 8 * k } else { k })?;
     let mut search =
-        Search { scan, sieve, origin, k, bound_meters: radius_meters, best: Vec::new(), settled: 0 };
+        Search { scan, sieve, schema, origin, k, bound_meters: radius_meters, best: Vec::new(), settled: 0 };
+    if !schema.is_spatial() {
+        search.measure(whole)?;
+        search.settle()?;
+        return search.finish(span, columns, None);
+    }
+    let mut level =
+        density_level(search.scan, &whole, point, if search.sieve.has_filter() { 8 * k } else { k })?;
     let mut searched: Option<Neighbourhood> = None;
     level = level.max(Neighbourhood::covering(&origin, radius_meters).level());
     loop {
         let nine = Neighbourhood::around(point, level);
         search.explore(&whole, nine.cells(), searched.as_ref().map_or(&[], Neighbourhood::cells))?;
         if nine.clearance_meters(&origin) >= search.bound_meters {
-            return search.finish(span, columns, level);
+            return search.finish(span, columns, Some(level));
         }
         let enough = Neighbourhood::covering(&origin, search.bound_meters).level();
         let next = if search.best.len() == k { enough } else { enough.max(level - 2) };
@@ -139,7 +149,7 @@ impl Search<'_, '_> {
     fn settle(&mut self) -> Result<(), Stop> {
         if self.best.len() > self.settled {
             self.scan.meter.charge(self.best.len())?;
-            self.scan.sort_ranked(&mut self.best)?;
+            self.sort()?;
             self.best.truncate(self.k);
             self.settled = self.best.len();
         }
@@ -149,11 +159,41 @@ impl Search<'_, '_> {
         Ok(())
     }
 
-    fn finish(self, span: &Span, columns: &[ColumnId], level: u8) -> Result<Found, Stop> {
+    /// Whether the tail of each key is the row's id and nothing else.
+    fn tails_are_ids(&self) -> bool {
+        self.schema.leading() == [KeyPart::Geohash]
+    }
+
+    /// Sorts the best rows by distance, and then by id.
+    fn sort(&mut self) -> Result<(), Stop> {
+        if self.tails_are_ids() {
+            return self.scan.sort_ranked(&mut self.best);
+        }
+        self.best.sort_by_key(|&(bits, _)| bits);
+        for tied in self.best.chunk_by_mut(|a, b| a.0 == b.0).filter(|tied| tied.len() > 1) {
+            let places: Vec<_> = tied.iter().map(|&(_, place)| place).collect();
+            let ids = self.schema.ids(&self.scan.gather_all(&places, self.schema.primary_key())?);
+            let mut order: Vec<_> = (0..places.len()).collect();
+            order.sort_by_key(|&row| ids.value(row));
+            tied.iter_mut().zip(order).for_each(|((_, slot), row)| *slot = places[row]);
+        }
+        Ok(())
+    }
+
+    /// The rows at `places`, with the bytes of their ids as their tails.
+    fn gather(&mut self, places: &[Place], columns: &[ColumnId]) -> Result<Option<Batch>, Stop> {
+        if self.tails_are_ids() || places.is_empty() {
+            return self.scan.gather(places, &[columns, &[ColumnId::TAIL]].concat(), NEAREST_BYTES_MAX);
+        }
+        let ids = self.schema.ids(&self.scan.gather_all(places, self.schema.primary_key())?);
+        let rows = self.scan.gather(places, columns, NEAREST_BYTES_MAX)?;
+        Ok(rows.map(|rows| rows.with(ColumnId::TAIL, Arc::new(ids))))
+    }
+
+    fn finish(mut self, span: &Span, columns: &[ColumnId], level: Option<u8>) -> Result<Found, Stop> {
         let (distances, places): (Vec<_>, Vec<_>) =
             self.best.iter().map(|&(bits, place)| (f64::from_bits(bits), place)).unzip();
-        let rows = self.scan.gather(&places, &[columns, &[ColumnId::TAIL]].concat(), NEAREST_BYTES_MAX)?;
-        let rows = rows.ok_or_else(|| {
+        let rows = self.gather(&places, columns)?.ok_or_else(|| {
             invalid!("the nearest rows take over the limit of {NEAREST_BYTES_MAX} bytes; ask for fewer rows or columns")
         })?;
         Ok(Found {
@@ -161,7 +201,8 @@ impl Search<'_, '_> {
             examined: self.sieve.examined,
             matched: rows.len() as u64,
             rows: rows.with(ColumnId::DISTANCE, Arc::new(Float64Array::from(distances))),
-            level: Some(level),
+            level,
+            reads: Vec::new(),
         })
     }
 }

@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
+use arrow_array::new_null_array;
 use arrow_array::types::UInt64Type;
 use arrow_buffer::ScalarBuffer;
-use ninecell_model::{Batch, ColumnId, Key, KeyRef};
+use ninecell_model::{Batch, ColumnId, Key, KeyRef, Schema};
 use serde::{Deserialize, Serialize};
 
 use crate::{Bitmap, Meter, Stop};
@@ -19,8 +20,8 @@ pub trait Blocks {
     /// Where the blocks begin.
     fn index(&self) -> &BlockIndex;
 
-    /// The family that holds `column`, for the rows of one block.
-    fn load(&self, block: usize, column: ColumnId, meter: &Meter) -> Result<Arc<Batch>, Stop>;
+    /// The family that holds `column`, for the rows of one block. There is none if the column is newer.
+    fn load(&self, block: usize, column: ColumnId, meter: &Meter) -> Result<Option<Arc<Batch>>, Stop>;
 
     /// Drops from `places` some whose head, in the sorted `heads`, no row here has.
     fn sift(&self, heads: &[u64], places: &mut Vec<u32>, meter: &Meter) -> Result<(), Stop>;
@@ -100,6 +101,8 @@ pub(crate) struct Block {
 pub(crate) struct Reader<'a> {
     pub(crate) run: Run<'a>,
     index: &'a BlockIndex,
+    /// Gives the types of the columns that the run lacks.
+    pub(crate) schema: Option<&'a Schema>,
     meter: &'a Meter,
     block: Block,
     /// The heads that were searched last, and their rows.
@@ -112,6 +115,7 @@ impl<'a> Reader<'a> {
         Self {
             index: run.blocks.index(),
             run,
+            schema: None,
             meter,
             block: Block::default(),
             heads: None,
@@ -137,9 +141,18 @@ impl<'a> Reader<'a> {
             if self.recent.len() == RECENT_MAX {
                 self.recent.remove(0);
             }
-            self.recent.push((block, self.run.blocks.load(block, column, self.meter)?));
+            let family = self.run.blocks.load(block, column, self.meter)?;
+            self.recent.push((block, family.map_or_else(|| self.nulls(block, column), Ok)?));
         }
         Ok(&self.recent[known.unwrap_or(self.recent.len() - 1)].1)
+    }
+
+    #[cold]
+    fn nulls(&self, block: usize, id: ColumnId) -> Result<Arc<Batch>, Stop> {
+        let column = self.schema.and_then(|schema| schema.get(id));
+        let column = column.ok_or_else(|| Stop::Storage(format!("a segment has no column {id}")))?;
+        let rows = self.index.rows_of(block).len();
+        Ok(Arc::new(Batch::new(rows, vec![(id, new_null_array(&column.data_type.arrow(), rows))])))
     }
 
     /// Some columns of one block.

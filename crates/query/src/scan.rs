@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use ninecell_geo::Cell;
-use ninecell_model::{Batch, ColumnId, Key, KeyRef, Keys, Span};
+use ninecell_model::{Batch, ColumnId, Key, KeyRef, Keys, Schema, Span};
 use smallvec::SmallVec;
 
 use crate::run::Reader;
@@ -20,6 +20,7 @@ const GATHER_BYTES_MAX: usize = 32 << 20;
 /// Runs in memory are single large blocks, and holding them costs nothing more.
 const BLOCK_BYTES_COUNTED_MAX: usize = 1 << 20;
 const MEDIAN_SAMPLES: usize = 256;
+const SAMPLE_ROWS: usize = 2_048;
 
 /// The rows that each run has in one stretch of keys.
 #[derive(Debug, Clone, Default)]
@@ -61,6 +62,13 @@ impl<'a> Scan<'a> {
     /// A scan of `runs`, the oldest first.
     pub fn new(runs: impl IntoIterator<Item = Run<'a>>, meter: &'a Meter) -> Self {
         Self { readers: runs.into_iter().map(|run| Reader::new(run, meter)).collect(), meter }
+    }
+
+    /// Reads as NULL the columns of `schema` that were added after a run was written.
+    #[must_use]
+    pub fn of(mut self, schema: &'a Schema) -> Self {
+        self.readers.iter_mut().for_each(|reader| reader.schema = Some(schema));
+        self
     }
 
     /// Every row.
@@ -110,6 +118,15 @@ impl<'a> Scan<'a> {
 
     /// Takes from `rest` its first keys, with no more than `rows_max` rows of any run.
     pub fn take_first(&mut self, rest: &mut Stretch, rows_max: usize) -> Result<Stretch, Stop> {
+        // Where only one run has rows, they can be cut without reading a key.
+        if rest.0.iter().filter(|rows| !rows.is_empty()).count() == 1 {
+            let mut taken = rest.clone();
+            for (rows, taken) in rest.0.iter_mut().zip(&mut taken.0) {
+                taken.end = rows.end.min(rows.start.saturating_add(rows_max));
+                rows.start = taken.end;
+            }
+            return Ok(taken);
+        }
         match self.least_key(rest, rows_max)? {
             Some(cut) => self.take_before(rest, cut.as_ref()),
             None => Ok(std::mem::take(rest)),
@@ -263,8 +280,8 @@ impl<'a> Scan<'a> {
         Ok(self.gather(places, columns, usize::MAX)?.expect("there is no limit"))
     }
 
-    /// A short key with about half of the live rows on either side, if there are two.
-    pub fn median(&mut self) -> Result<Option<Key>, Stop> {
+    /// Two keys, in order, with about half of the live rows on either side of them, if there are two.
+    pub fn middle(&mut self) -> Result<Option<[Key; 2]>, Stop> {
         let mut samples = Vec::new();
         for reader in &mut self.readers {
             let rows = reader.run.rows.clone();
@@ -281,12 +298,19 @@ impl<'a> Scan<'a> {
             before_middle.checked_sub(*rows).map(|left| before_middle = left).is_none()
         });
         let middle = middle.unwrap_or(0).max(1);
-        Ok(samples.get(middle).map(|(key, _)| {
-            // The fewest characters of a geohash that still come after the previous sample.
-            let previous = samples[middle - 1].0.head;
-            let mut prefixes =
-                (1..=12).map(|characters| key.head & u64::MAX << (64 - 5 * characters)).chain([key.head]);
-            prefixes.find(|&prefix| prefix > previous).map_or_else(|| key.clone(), Key::first_of)
-        }))
+        Ok(samples.get(middle).map(|(key, _)| [samples[middle - 1].0.clone(), key.clone()]))
+    }
+
+    /// Up to `count` stretches of neighbouring live rows, as long as a block, from all over the runs.
+    pub fn samples(&self, count: usize) -> Vec<Vec<Place>> {
+        let step = self.everything().len().div_ceil(count).max(SAMPLE_ROWS);
+        let runs = self.readers.iter().map(|reader| &reader.run).enumerate();
+        let samples = runs.flat_map(|(run, own)| {
+            own.rows.clone().step_by(step).map(move |first| {
+                let live = (first..own.rows.end.min(first + step)).filter(|&row| !own.dead.contains(row));
+                live.take(SAMPLE_ROWS).map(|row| Place { run, row }).collect::<Vec<_>>()
+            })
+        });
+        samples.filter(|places| !places.is_empty()).collect()
     }
 }

@@ -11,7 +11,7 @@ use crate::{Place, Scan, Stop, Stretch, evaluate_filter};
 
 /// The tests of one plan.
 pub(crate) struct Sieve<'a> {
-    position: (ColumnId, ColumnId),
+    position: Option<(ColumnId, ColumnId)>,
     filter: Option<(&'a Expr, Vec<ColumnId>)>,
     /// The work of testing one row, which grows with the filter.
     row_work: usize,
@@ -24,14 +24,13 @@ pub(crate) struct Sieve<'a> {
 impl<'a> Sieve<'a> {
     /// Checks that `plan` suits a table of this schema.
     pub(crate) fn new(plan: &'a Plan, schema: &Schema) -> Result<Self, InputError> {
-        let position = schema.position().ok_or_else(|| invalid!("the table has no position"))?;
         let filter = plan.filter.as_ref().map(|filter| (filter, filter.columns()));
         let mut named = plan.columns.iter().chain(filter.iter().flat_map(|(_, columns)| columns));
         if plan.columns.len() > schema.columns().len() || named.any(|&id| schema.get(id).is_none()) {
             return Err(invalid!("the query names columns that the table does not have"));
         }
         let row_work = 1 + plan.filter.as_ref().map_or(0, |filter| filter.ops().len() / 2);
-        Ok(Self { position, filter, row_work, survivors: Vec::new(), examined: 0 })
+        Ok(Self { position: schema.position(), filter, row_work, survivors: Vec::new(), examined: 0 })
     }
 
     pub(crate) fn has_filter(&self) -> bool {
@@ -44,10 +43,10 @@ impl<'a> Sieve<'a> {
         &mut self,
         scan: &mut Scan<'_>,
         stretch: &Stretch,
-        is_placed: impl Fn(f64, f64) -> bool,
+        mut is_placed: impl FnMut(f64, f64) -> bool,
         mut accept: impl FnMut(Place, f64, f64),
     ) -> Result<(), Stop> {
-        let (lon, lat) = self.position;
+        let (lon, lat) = self.position.ok_or_else(|| invalid!("the table has no position"))?;
         each_block(scan, stretch, self.row_work, |run, reader, block, rows| {
             let (lons, lats) =
                 (reader.family(block.number, lon)?.clone(), reader.family(block.number, lat)?.clone());

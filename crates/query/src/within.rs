@@ -3,8 +3,11 @@
 //! A cell that is wholly inside needs no geometry, and a count of it reads no rows. A cell on the boundary
 //! is quartered until it has few rows, which then meet only that cell's edges. Cells come in key order, so
 //! the walk can stop when a page is full, and a later request can go on from the next key.
+//!
+//! Without an area, or in a table that is not ordered by position, the walk is over the spans of keys that
+//! the filter allows.
 
-use ninecell_geo::{Cell, Overlap, Patch, Shape};
+use ninecell_geo::{Cell, Locator, Overlap, Patch, Point, Shape};
 use ninecell_model::wire::Found;
 use ninecell_model::{ColumnId, Key, Span};
 
@@ -17,13 +20,26 @@ const PAGE_BYTES_MAX: usize = 2 << 20;
 const PAGE_WORK_MAX: usize = 8_000_000;
 /// A page can end after this many rows of one cell.
 const STEP_ROWS_MAX: usize = 2_048;
+/// Cutting several runs at a key means reading keys, so work that needs no order takes longer steps.
+const UNORDERED_STEP_ROWS_MAX: usize = 65_536;
 const CELL_WORK: usize = 16;
+const LOCATE_WORK: usize = 32;
 
 /// What a walk does with the rows that match.
 #[derive(Clone, Copy)]
 pub(crate) enum Wanted<'a> {
     Count,
     Rows { columns: &'a [ColumnId], limit: u64 },
+}
+
+/// What is left to decide about the positions of some rows.
+enum Test<'a> {
+    /// They are all in the area, or there is none.
+    Nothing,
+    /// They lie in one cell, of which this is the area's part.
+    Patch(&'a Patch),
+    /// They lie anywhere.
+    Scattered(&'a mut Locator),
 }
 
 struct Walk<'a, 'b> {
@@ -38,20 +54,33 @@ struct Walk<'a, 'b> {
     resume: Option<Key>,
 }
 
+/// `keys` are those that can match, in order, unless the table is ordered by position.
 pub(crate) fn within<'a>(
     scan: &'a mut Scan<'_>,
     sieve: Sieve<'a>,
     span: &Span,
-    shape: &Shape,
+    shape: Option<&Shape>,
+    keys: Option<&[Span]>,
     wanted: Wanted<'a>,
 ) -> Result<Found, Stop> {
-    let whole = scan.within(span)?;
     let work_max = scan.meter.spent() + PAGE_WORK_MAX;
     let mut walk =
         Walk { scan, sieve, wanted, work_max, is_full: false, matched: 0, places: Vec::new(), resume: None };
-    for &cell in shape.cells() {
-        if span.intersection(&Span::of_cell(cell)).is_some() {
-            walk.visit(cell, shape.patch(), |scan| scan.clip(&whole, cell))?;
+    if let (Some(shape), None) = (shape, keys) {
+        let whole = walk.scan.within(span)?;
+        for &cell in shape.cells() {
+            if span.intersection(&Span::of_cell(cell)).is_some() {
+                walk.visit(cell, shape.patch(), |scan| scan.clip(&whole, cell))?;
+            }
+        }
+    } else {
+        let mut locator = shape.map(Locator::new);
+        for own in keys.unwrap_or(std::slice::from_ref(span)).iter().filter_map(|own| own.intersection(span))
+        {
+            if walk.resume.is_none() {
+                let stretch = walk.scan.within(&own)?;
+                walk.take(stretch, locator.as_mut().map_or(Test::Nothing, Test::Scattered))?;
+            }
         }
     }
     walk.finish(span)
@@ -76,12 +105,12 @@ impl Walk<'_, '_> {
         let stretch = rows(self.scan)?;
         match patch {
             Some(patch) if stretch.len() > patch.points_per_leaf() => self.descend(cell, &patch, stretch),
-            patch => self.take(stretch, patch.as_ref()),
+            patch => self.take(stretch, patch.as_ref().map_or(Test::Nothing, Test::Patch)),
         }
     }
 
     fn descend(&mut self, cell: Cell, patch: &Patch, stretch: Stretch) -> Result<(), Stop> {
-        let Some(children) = cell.children() else { return self.take(stretch, Some(patch)) };
+        let Some(children) = cell.children() else { return self.take(stretch, Test::Patch(patch)) };
         for (child, stretch) in children.into_iter().zip(self.scan.quarter(stretch, &children)?) {
             if !stretch.is_empty() {
                 self.visit(child, patch, |_| Ok(stretch))?;
@@ -90,23 +119,26 @@ impl Walk<'_, '_> {
         Ok(())
     }
 
-    /// Tests the rows of one cell. Without a patch, the cell is inside the area.
-    fn take(&mut self, mut rest: Stretch, patch: Option<&Patch>) -> Result<(), Stop> {
+    /// Tests the rows of one cell or span.
+    fn take(&mut self, mut rest: Stretch, mut test: Test<'_>) -> Result<(), Stop> {
         while !rest.is_empty() {
             if self.is_full {
                 self.resume = self.scan.least_key(&rest, 0)?;
                 break;
             }
-            if matches!(self.wanted, Wanted::Count) && patch.is_none() && !self.sieve.has_filter() {
+            let is_unordered = matches!((self.wanted, &test), (Wanted::Count, Test::Nothing));
+            if is_unordered && !self.sieve.has_filter() {
                 self.scan.meter.charge(rest.len() / 256)?;
                 self.matched += self.scan.live(&rest) as u64;
                 break;
             }
-            let step = self.scan.take_first(&mut rest, STEP_ROWS_MAX)?;
+            let step = self
+                .scan
+                .take_first(&mut rest, if is_unordered { UNORDERED_STEP_ROWS_MAX } else { STEP_ROWS_MAX })?;
             let from = self.places.len();
             let mut accept = |place| self.places.push(place);
-            match patch {
-                Some(patch) => {
+            match &mut test {
+                Test::Patch(patch) => {
                     self.scan.meter.charge(step.len() * patch.cost())?;
                     self.sieve.by_position(
                         self.scan,
@@ -115,7 +147,13 @@ impl Walk<'_, '_> {
                         |place, _, _| accept(place),
                     )?;
                 }
-                None => self.sieve.anywhere(self.scan, &step, accept)?,
+                Test::Scattered(locator) => {
+                    self.scan.meter.charge(step.len() * LOCATE_WORK)?;
+                    let is_placed =
+                        |lon, lat| Point::new(lon, lat).is_ok_and(|point| locator.contains(point));
+                    self.sieve.by_position(self.scan, &step, is_placed, |place, _, _| accept(place))?;
+                }
+                Test::Nothing => self.sieve.anywhere(self.scan, &step, accept)?,
             }
             self.matched += (self.places.len() - from) as u64;
             match self.wanted {

@@ -30,6 +30,8 @@ pub enum Effort {
     Steady,
     /// The replica is quiet, so favour reads.
     Thorough,
+    /// Rewrite every row, as the table's families have changed.
+    Regroup,
 }
 
 /// A merge of some runs.
@@ -67,6 +69,7 @@ impl RowSet {
         };
         let due = match effort {
             Effort::Flush => [None, None],
+            Effort::Regroup => [Some(0), None],
             Effort::Steady => {
                 [due_from(&sizes, |size, newer| size <= TINY_FILE_ROWS || 3 * size <= newer), wasteful(4)]
             }
@@ -92,9 +95,10 @@ impl Compaction {
     pub fn run(&mut self, store: &Store, schema: Option<&Schema>) -> Result<RowSet> {
         let (kept, inputs) = self.before.parts.split_at(self.first_input);
         let meter = Meter::new(Pace::Sweeping);
-        let mut scan = Scan::new(inputs.iter().map(Part::run), &meter);
+        let scan = Scan::new(inputs.iter().map(Part::run), &meter);
         let mut rest = scan.everything();
         if let Some(schema) = schema.filter(|_| scan.live(&rest) > 0) {
+            let mut scan = scan.of(schema);
             let system = [ColumnId::HEAD, ColumnId::TAIL, ColumnId::VERSION].map(|id| vec![id]);
             let declared = schema.families().iter().map(|family| family.columns.clone());
             let families: Vec<_> = system.into_iter().chain(declared).collect();

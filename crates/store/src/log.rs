@@ -74,6 +74,8 @@ enum Record {
     Truncate(u64),
     Purge(Position),
     Vote(Vote),
+    /// Removes the whole group.
+    Forget,
 }
 
 type Frame = Vec<(RegionId, Record)>;
@@ -106,6 +108,7 @@ impl Group {
                 self.purged = self.purged.max(Some(*position));
             }
             Record::Vote(vote) => self.vote = Some(*vote),
+            Record::Forget => *self = Self::default(),
         }
     }
 
@@ -148,6 +151,9 @@ impl State {
         self.bytes -= group.bytes;
         group.apply(record, file);
         self.bytes += group.bytes;
+        if let Record::Forget = record {
+            self.groups.remove(&region);
+        }
     }
 
     fn begin_file(&mut self) {
@@ -235,6 +241,16 @@ impl Log {
     /// Records a group's vote.
     pub fn save_vote(&self, region: RegionId, vote: Vote, durable: Durable) {
         self.submit(region, [Record::Vote(vote)], durable);
+    }
+
+    /// Removes a group's entries and its vote, once its replica is gone.
+    pub fn forget(&self, region: RegionId) {
+        self.submit(region, [Record::Forget], Box::new(|| ()));
+    }
+
+    /// The groups that have entries or a vote.
+    pub fn groups(&self) -> Vec<RegionId> {
+        self.shared.state.lock().groups.keys().copied().collect()
     }
 
     /// A group's last vote.

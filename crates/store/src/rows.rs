@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ninecell_model::{Batch, Keys, Span};
+use ninecell_model::{Batch, Keys, Schema, Span};
 use ninecell_query::{Bitmap, Blocks, Meter, Place, Run, Scan, Stop};
 
 use crate::compaction::due_from;
@@ -45,6 +45,10 @@ impl Part {
         self.run().live(&self.rows)
     }
 
+    pub(crate) fn is_misgrouped(&self, schema: &Schema) -> bool {
+        self.segment.file().is_some_and(|file| !file.is_grouped_as(schema))
+    }
+
     fn memory(&self) -> Option<(&Batch, usize)> {
         match self.segment.as_ref() {
             Segment::Memory { rows, bytes, .. } => Some((rows, bytes + MEMORY_RUN_OVERHEAD_BYTES)),
@@ -62,6 +66,11 @@ impl RowSet {
     /// The number of live rows.
     pub fn live(&self) -> usize {
         self.parts.iter().map(Part::live).sum()
+    }
+
+    /// The live rows in files that group the columns otherwise than `schema` does.
+    pub fn to_regroup(&self, schema: &Schema) -> usize {
+        self.parts.iter().filter(|part| part.is_misgrouped(schema)).map(Part::live).sum()
     }
 
     /// The memory of the rows that are in no file yet.
@@ -84,11 +93,12 @@ impl RowSet {
     }
 
     /// Adds rows that are in key order, with keys that no live row has.
-    /// They have the table's columns, the keys and the versions.
-    pub fn insert(&mut self, rows: Batch, meter: &Meter) -> Result<(), Stop> {
+    /// They have the keys, the versions, and the columns of `schema` or of an earlier revision.
+    pub fn insert(&mut self, rows: Batch, schema: &Schema, meter: &Meter) -> Result<(), Stop> {
         if rows.is_empty() {
             return Ok(());
         }
+        let rows = schema.completed(rows);
         let columns: Vec<_> = rows.columns().iter().map(|(id, _)| *id).collect();
         self.parts.push(Part::whole(Arc::new(Segment::in_memory(rows))));
 
@@ -102,7 +112,7 @@ impl RowSet {
         let Some(due) = due_from(&sizes, |size, newer| size <= TINY_RUN_ROWS || 3 * size <= newer) else {
             return Ok(());
         };
-        let mut scan = Scan::new(self.parts[first + due..].iter().map(Part::run), meter);
+        let mut scan = Scan::new(self.parts[first + due..].iter().map(Part::run), meter).of(schema);
         let mut places = Vec::new();
         scan.list(&scan.everything(), &mut places)?;
         let merged = scan.gather_all(&places, &columns)?;

@@ -9,10 +9,12 @@
 //! comes a chunk with a Bloom filter of their heads. The footer lists the families, the bounds of each
 //! block, and the place and checksum of each chunk.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use ninecell_model::{Batch, ColumnId, Packed};
+use ninecell_model::wire::Read;
+use ninecell_model::{Batch, ColumnId, Packed, Schema};
 use ninecell_query::{BlockIndex, Blocks, Meter, Pace, Stop};
 use quick_cache::Weighter;
 use serde::{Deserialize, Serialize};
@@ -108,16 +110,18 @@ impl Blocks for Segment {
         }
     }
 
-    fn load(&self, block: usize, column: ColumnId, meter: &Meter) -> Result<Arc<Batch>, Stop> {
+    fn load(&self, block: usize, column: ColumnId, meter: &Meter) -> Result<Option<Arc<Batch>>, Stop> {
         let file = match self {
-            Self::Memory { rows, .. } => return Ok(rows.clone()),
+            Self::Memory { rows, bytes, .. } => {
+                let read = Read { column: None, bytes: *bytes as u64, uncached_bytes: 0 };
+                meter.note((0, Arc::as_ptr(rows) as u64), read);
+                return Ok(rows.get(column).map(|_| rows.clone()));
+            }
             Self::File(file) => file,
         };
         let Footer { families, chunks, .. } = &file.footer;
         let family = families.iter().position(|family| family.contains(&column));
-        let family =
-            family.ok_or_else(|| Stop::Storage(format!("the file {} has no column {column}", file.id)))?;
-        file.fetch(chunks[block * families.len() + family], meter)
+        family.map(|family| file.fetch(chunks[block * families.len() + family], column, meter)).transpose()
     }
 
     fn sift(&self, heads: &[u64], places: &mut Vec<u32>, meter: &Meter) -> Result<(), Stop> {
@@ -139,7 +143,7 @@ impl Blocks for Segment {
             }
             let group = block / GROUP_BLOCKS;
             let last_head = index.last_head(index.blocks().min((group + 1) * GROUP_BLOCKS) - 1);
-            let filter = file.fetch(file.footer.filters[group], meter)?;
+            let filter = file.fetch(file.footer.filters[group], ColumnId::HEAD, meter)?;
             let words = filter.unsigned(ColumnId::HEAD);
             while let Some(&place) = places.get(next).filter(|&&place| heads[place as usize] <= last_head) {
                 places[kept] = place;
@@ -172,9 +176,23 @@ impl SegmentFile {
         self.footer.chunks.iter().chain(&self.footer.filters).copied()
     }
 
-    fn fetch(&self, chunk: Chunk, meter: &Meter) -> Result<Arc<Batch>, Stop> {
+    /// Whether the file groups its columns as `schema` does. Columns that it lacks are no reason to differ.
+    pub(crate) fn is_grouped_as(&self, schema: &Schema) -> bool {
+        let stored: HashSet<_> = self.footer.families.iter().map(Vec::as_slice).collect();
+        let last = stored.iter().copied().flatten().filter(|&&id| schema.get(id).is_some()).max();
+        schema.families().iter().all(|family| {
+            let present = &family.columns[..family.columns.partition_point(|id| Some(id) <= last)];
+            present.is_empty() || stored.contains(present)
+        })
+    }
+
+    /// The chunk that holds `column`.
+    fn fetch(&self, chunk: Chunk, column: ColumnId, meter: &Meter) -> Result<Arc<Batch>, Stop> {
         let key = (self.id, chunk.offset);
-        if let Some(cached) = self.cache.get(&key) {
+        let (cached, bytes) = (self.cache.get(&key), chunk.length.into());
+        let uncached_bytes = if cached.is_some() { 0 } else { bytes };
+        meter.note((self.id.0, chunk.offset), Read { column: Some(column), bytes, uncached_bytes });
+        if let Some(cached) = cached {
             return Ok(cached);
         }
         if meter.pace() == Pace::Brief {

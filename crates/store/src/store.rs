@@ -140,6 +140,14 @@ impl Store {
         Ok(())
     }
 
+    /// Removes a replica's manifest durably. Its files go with the next sweep.
+    pub fn remove(&self, region: RegionId) -> Result<()> {
+        self.disk.remove(&format!("{region}{MANIFEST_SUFFIX}"))?;
+        self.disk.sync()?;
+        self.saved.lock().remove(&region);
+        Ok(())
+    }
+
     /// Removes the files that nothing refers to any more.
     pub fn sweep(&self) -> Result<()> {
         let unused: Vec<_> =

@@ -158,6 +158,6 @@ fn row(object: &Object) -> Row {
 }
 
 fn rows(records: Vec<Record>) -> Result<Answer> {
-    let id = |record: &Record| Ok(Id::try_from(i64::try_from(record.id().context("a row has no id")?)?)?);
+    let id = |record: &Record| Ok(Id::try_from(record.get::<i64>("id")?)?);
     records.iter().map(id).collect::<Result<_>>().map(Answer::Rows)
 }

@@ -28,7 +28,7 @@ pub enum Command {
     /// Run a single node
     #[command(subcommand)]
     Node(NodeCommand),
-    /// Create and inspect tables
+    /// Create, inspect, alter and drop tables
     #[command(subcommand)]
     Table(table::Command),
     /// Load points from a CSV, TSV or GeoJSON file, creating the table if needed

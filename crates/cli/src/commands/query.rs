@@ -53,7 +53,7 @@ pub struct Within {
     /// The latitude of the circle's centre
     #[arg(long, value_name = "Y", conflicts_with_all = ["polygon", "bbox"], allow_hyphen_values = true)]
     lat: Option<f64>,
-    /// Stop after this many rows, in geohash order
+    /// Stop after this many rows, in the order of the row key
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     limit: Option<u64>,
     /// Print only the number of rows
@@ -71,7 +71,7 @@ struct Refinements {
     /// Print only these columns, in this order
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     columns: Option<Vec<String>>,
-    /// Show on stderr the cells searched, the regions and nodes asked, and the rows examined and sent
+    /// Show on stderr the cells searched, the regions and nodes asked, the rows examined and sent, and the bytes read
     #[arg(long)]
     explain: bool,
     #[arg(skip)]

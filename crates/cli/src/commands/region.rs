@@ -2,16 +2,18 @@
 
 use anyhow::Result;
 use clap::{ArgGroup, Subcommand};
-use ninecell_client::{Cell, Key, Region, RegionId, RegionInfo, RegionKind, Split, Value};
+use ninecell_client::{Cell, Id, Key, Region, RegionId, RegionInfo, RegionKind, Schema, Split, Value};
 
+use super::row::parse;
 use crate::options::{Options, integer};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// List a table's regions, with their bounds, rows, leader and replicas
     ///
-    /// Regions of kind `rows` are spans of geohashes, and serve queries. Regions of kind `ids` are spans of a
-    /// hash of the id, and decide writes. Each row is in one of each. A span includes its start but not its
+    /// Regions of kind `rows` are spans of the row key, and serve queries. Regions of kind `ids` are spans of a
+    /// hash of the id, and decide writes. Each row is in one of each; a table keyed by its id alone has only
+    /// `ids`, which are then spans of the id itself. A span includes its start but not its
     /// end, and an empty bound is open. A region whose leader does not answer shows no rows and no leader.
     List {
         /// The table
@@ -25,9 +27,10 @@ pub enum Command {
     Split {
         /// The table
         table: String,
-        /// Split so that a region begins at this geohash, of 1 to 12 characters
-        #[arg(long, value_name = "GEOHASH", group = "place", value_parser = Cell::key_of_name)]
-        at: Option<u64>,
+        /// Split so that a region begins at this geohash, of 1 to 12 characters, or at this value of the
+        /// column that begins the row key
+        #[arg(long, value_name = "GEOHASH_OR_VALUE", group = "place", allow_negative_numbers = true)]
+        at: Option<String>,
         /// Split this region at the median of its rows
         #[arg(long, value_name = "ID", group = "place")]
         region: Option<u64>,
@@ -39,24 +42,28 @@ impl Command {
         match self {
             Self::List { table } => {
                 let table = options.table(&table).await?.with_timeout(options.listing_timeout());
-                let rows = table.regions().await?.into_iter().map(row);
+                let rows = table.regions().await?.into_iter().map(|info| row(table.schema(), info));
                 options.print_rows(["region", "kind", "start", "end", "rows", "leader", "replicas"], rows)
             }
             Self::Split { table, at, region } => {
                 let table = options.table(&table).await?;
-                let split = match (at, region) {
-                    (Some(geohash), _) => table.split_at(geohash).await?,
-                    (_, Some(region)) => table.split_region(RegionId(region)).await?,
+                let first = table.schema().row_key().next().and_then(|part| part.column());
+                let split = match (at, first, region) {
+                    (Some(at), None, _) => table.split_at(Cell::key_of_name(&at)?).await?,
+                    (Some(at), Some(id), _) => {
+                        table.split_at_value(parse(table.schema().column(id), &at)?).await?
+                    }
+                    (.., Some(region)) => table.split_region(RegionId(region)).await?,
                     _ => unreachable!("the parser requires a place"),
                 };
-                print_split(options, split)
+                print_split(options, table.schema(), split)
             }
         }
     }
 }
 
-fn print_split(options: &Options, Split { left, right, is_new }: Split) -> Result<()> {
-    let at = bound(right.kind, &right.span.start);
+fn print_split(options: &Options, schema: &Schema, Split { left, right, is_new }: Split) -> Result<()> {
+    let at = bound(schema, right.kind, &right.span.start);
     let sentence = if is_new {
         format!("Split region {} at {at}; region {} begins there.", left.id, right.id)
     } else {
@@ -71,15 +78,15 @@ fn print_split(options: &Options, Split { left, right, is_new }: Split) -> Resul
     options.print_summary(sentence, fields)
 }
 
-fn row(RegionInfo { region, status }: RegionInfo) -> [Value; 7] {
+fn row(schema: &Schema, RegionInfo { region, status }: RegionInfo) -> [Value; 7] {
     let mut nodes: Vec<_> = region.nodes().map(|node| node.0).collect();
     nodes.sort_unstable();
     let Region { id, kind, span, .. } = region;
     [
         integer(id.0),
         kind.to_string().into(),
-        (span.start != Key::default()).then(|| bound(kind, &span.start)).into(),
-        span.end.map(|end| bound(kind, &end)).into(),
+        (span.start != Key::default()).then(|| bound(schema, kind, &span.start)).into(),
+        span.end.map(|end| bound(schema, kind, &end)).into(),
         status.as_ref().map_or(Value::Null, |status| integer(status.rows)),
         status.map(|status| status.leader.0).into(),
         Value::Json(format!("{nodes:?}").replace(' ', "")),
@@ -88,7 +95,10 @@ fn row(RegionInfo { region, status }: RegionInfo) -> [Value; 7] {
 
 /// Twelve characters spell only 60 bits of a row key. Where more is set, as after a split at the median,
 /// the rest follows a `+` in hex.
-fn bound(kind: RegionKind, Key { head, tail }: &Key) -> String {
+fn bound(schema: &Schema, kind: RegionKind, key @ Key { head, tail }: &Key) -> String {
+    if schema.has_column_keys(kind) {
+        return Id::from_iter(schema.values_of(key)).to_string();
+    }
     let tail: String = tail.iter().map(|byte| format!("{byte:02x}")).collect();
     let (geohash, last_bits) = (Cell::name_of_key(*head), head & 0xf);
     match kind {
@@ -106,7 +116,8 @@ mod tests {
     #[test]
     fn a_bound_shows_all_of_its_key() {
         let geohash = Cell::key_of_name("dr50u").unwrap();
-        let show = |kind, head, tail: &[u8]| bound(kind, &Key { head, tail: tail.into() });
+        let schema = Schema::points(("id", ninecell_client::DataType::Int), []).unwrap();
+        let show = |kind, head, tail: &[u8]| bound(&schema, kind, &Key { head, tail: tail.into() });
         assert_eq!(show(RegionKind::Rows, geohash, &[]), "dr50u");
         assert_eq!(show(RegionKind::Rows, geohash + 10, &[]), "dr50u0000000+a");
         assert_eq!(show(RegionKind::Rows, geohash, &[0x81, 7]), "dr50u0000000+08107");

@@ -1,76 +1,197 @@
-//! `table create`, `list` and `show`.
+//! `table create`, `list`, `show`, `alter` and `drop`.
 
-use anyhow::{Context, Result};
-use clap::Subcommand;
-use ninecell_client::{Column, DataType, Schema};
+use anyhow::{Context, Result, bail};
+use clap::{ArgGroup, Args, Subcommand};
+use ninecell_client::{Alteration, Column, DataType, KeyPart, Schema, Table};
 
-use crate::options::Options;
-use crate::terminal::note;
+use crate::options::{Options, integer};
+use crate::terminal::{counted, note};
+
+type Grouping = (String, Vec<String>);
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Create an empty table of points, with an id, `lon`, `lat` and the columns given
+    /// Create an empty table: by default one of points, with an id, `lon`, `lat` and the columns given
     ///
     /// The types are bool, int, float, decimal(PLACES), text, date, timestamp and json.
-    #[command(
-        after_help = "Example:\n  ninecell table create cafes --id id:int --column name:text --column seats:int"
-    )]
-    Create {
-        /// The table's name: letters, digits, '_' and '-'
-        table: String,
-        /// The name and the type of the id
-        #[arg(long, value_name = "NAME:TYPE", default_value = "id:text", value_parser = typed_name)]
-        id: (String, DataType),
-        /// Another column, which may hold NULL; repeat it for each one
-        #[arg(long = "column", value_name = "NAME:TYPE", value_parser = typed_name, num_args = 1..)]
-        columns: Vec<(String, DataType)>,
-    },
+    Create(Create),
     /// List the tables and their columns
     List,
-    /// Show the columns of a table, with their types
+    /// Show the columns of a table, with their types, their places in the row key and their families
     Show {
+        /// The table
+        table: String,
+    },
+    /// Add columns, regroup families or rename a table, while reads and writes go on
+    Alter(Alter),
+    /// Remove a table and all its rows, for good
+    Drop {
         /// The table
         table: String,
     },
 }
 
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:
+  ninecell table create cafes --id id:int --column name:text --column seats:int
+  ninecell table create sales --no-position --id shop:int,ticket:int --row-key day \\
+      --column day:date 'total:decimal(2)' remark:text --family remarks=remark")]
+pub struct Create {
+    /// The table's name: letters, digits, '_' and '-'
+    table: String,
+    /// The columns of the id, which is the primary key; one without a type is one of those of --column
+    #[arg(long, value_name = "NAME[:TYPE],...", default_value = "id:text", value_delimiter = ',')]
+    id: Vec<String>,
+    /// Another column, which may hold NULL; repeat it for each one
+    #[arg(long = "column", value_name = "NAME:TYPE", value_parser = typed_name, num_args = 1..)]
+    columns: Vec<(String, DataType)>,
+    /// Leave out `lon` and `lat`
+    #[arg(long)]
+    no_position: bool,
+    /// The columns that order the rows before the id does [default: geohash, if there is a position]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    row_key: Option<Vec<String>>,
+    /// Columns that are stored and read together; repeat it for each family
+    #[arg(long = "family", value_name = "NAME=A,B", value_parser = grouping)]
+    families: Vec<Grouping>,
+}
+
+#[derive(Debug, Args)]
+#[command(group(ArgGroup::new("change").required(true).multiple(true)))]
+#[command(after_help = "Examples:
+  ninecell table alter cafes --add-column rating:float
+  ninecell table alter cafes --family hot=seats,rating --family cold=name")]
+pub struct Alter {
+    /// The table
+    table: String,
+    /// A new column, which is NULL in the rows so far; repeat it for each one
+    #[arg(long = "add-column", value_name = "NAME:TYPE", value_parser = typed_name, num_args = 1.., group = "change")]
+    columns: Vec<(String, DataType)>,
+    /// Move columns into this family, and leave the others where they are; repeat it for each family
+    #[arg(long = "family", value_name = "NAME=A,B", value_parser = grouping, group = "change")]
+    families: Vec<Grouping>,
+    /// The table's new name
+    #[arg(long, value_name = "NAME", group = "change")]
+    rename: Option<String>,
+    /// Return at once, while the nodes rewrite their files in the new families
+    #[arg(long)]
+    no_wait: bool,
+}
+
 impl Command {
     pub async fn run(self, options: &Options) -> Result<()> {
         match self {
-            Self::Create { table, id, columns } => {
-                let columns = columns.iter().map(|(name, data_type)| (name.as_str(), *data_type));
-                let schema = Schema::points((&id.0, id.1), columns)?;
-                let table = options.client()?.create_table(&table, schema).await?;
+            Self::Create(create) => {
+                let table = options.client()?.create_table(&create.table, create.schema()?).await?;
                 note(format_args!("Created table {}: {}.", table.name(), column_names(table.schema())));
-                Ok(())
             }
             Self::List => {
                 let tables = options.client()?.tables().await?;
                 let rows =
                     tables.into_iter().map(|(name, schema)| [name.into(), column_names(&schema).into()]);
-                options.print_rows(["table", "columns"], rows)
+                options.print_rows(["table", "columns"], rows)?;
             }
-            Self::Show { table } => show(options, options.table(&table).await?.schema()),
+            Self::Show { table } => show(options, &options.table(&table).await?).await?,
+            Self::Alter(alter) => alter.run(options).await?,
+            Self::Drop { table } => {
+                options.client()?.drop_table(&table).await?;
+                note(format_args!("Dropped table {table}."));
+            }
         }
+        Ok(())
     }
 }
 
-fn show(options: &Options, schema: &Schema) -> Result<()> {
+impl Create {
+    fn schema(&self) -> Result<Schema> {
+        let is_listed =
+            |name: &str| self.columns.iter().any(|(own, _)| own.to_lowercase() == name.to_lowercase());
+        let (mut id, mut columns) = (Vec::new(), Vec::new());
+        for text in self.id.iter().map(|text| text.trim()) {
+            let (name, data_type) = if is_listed(text) {
+                (text.into(), None)
+            } else {
+                let (name, data_type) = typed_name(text).with_context(|| format!("--id {text}"))?;
+                (name, Some(data_type))
+            };
+            columns.extend(data_type.map(|data_type| (name.clone(), data_type)));
+            id.push(name);
+        }
+        let coordinates = ["lon", "lat"].into_iter().filter(|name| !self.no_position && !is_listed(name));
+        columns.extend(coordinates.map(|name| (name.into(), DataType::Float)));
+
+        let mut declaration = Schema::declare(columns.into_iter().chain(self.columns.clone())).id(id);
+        if !self.no_position {
+            declaration = declaration.position();
+        }
+        if let Some(parts) = &self.row_key {
+            declaration = declaration.row_key(parts.iter().map(|part| part.trim()));
+        }
+        let families = self.families.iter();
+        Ok(families
+            .fold(declaration, |declaration, (name, columns)| declaration.family(name, columns))
+            .build()?)
+    }
+}
+
+impl Alter {
+    async fn run(self, options: &Options) -> Result<()> {
+        let must_wait = !self.families.is_empty() && !self.no_wait;
+        let added = self.columns.into_iter().map(|(name, data_type)| Alteration::AddColumn(name, data_type));
+        let alterations =
+            added.chain([Alteration::Regroup(self.families)]).chain(self.rename.map(Alteration::Rename));
+        let table = options.table(&self.table).await?.alter(alterations).await?;
+        note(format_args!("Altered table {}: {}.", table.name(), families(table.schema())));
+        if must_wait && table.rows_to_regroup().await? > 0 {
+            note("The nodes are rewriting their files. They go on if this command is interrupted.");
+            table.regrouped().await?;
+            note("All rows are in the new families.");
+        }
+        Ok(())
+    }
+}
+
+async fn show(options: &Options, table: &Table) -> Result<()> {
+    let schema = table.schema();
     let row = |Column { id, name, data_type }: &Column| {
         let is_position = schema.position().is_some_and(|(lon, lat)| [lon, lat].contains(id));
         let role = schema.primary_key().contains(id).then_some("id").or(is_position.then_some("position"));
-        let family = schema.families().iter().find(|family| family.columns.contains(id));
-        let family = family.map(|family| family.name.as_str());
-        [name.as_str().into(), data_type.to_string().into(), role.into(), family.into()]
+        let is_own = |part: KeyPart| part.column().map_or(is_position, |own| own == *id);
+        let place = schema.row_key().position(is_own).map(|place| integer(place + 1));
+        let family = schema.family_of(*id).map(|family| family.name.as_str());
+        [name.as_str().into(), data_type.to_string().into(), role.into(), place.into(), family.into()]
     };
-    options.print_rows(["column", "type", "role", "family"], schema.columns().iter().map(row))
+    options.print_rows(["column", "type", "role", "row_key", "family"], schema.columns().iter().map(row))?;
+    // The schema is worth showing even while a region is down.
+    if let Ok(rows @ 1..) = table.with_timeout(options.listing_timeout()).rows_to_regroup().await {
+        note(format_args!(
+            "The nodes have yet to rewrite {} in these families.",
+            counted(rows, "stored row")
+        ));
+    }
+    Ok(())
 }
 
 fn column_names(schema: &Schema) -> String {
     schema.columns().iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", ")
 }
 
+fn families(schema: &Schema) -> String {
+    let families = schema.families().iter().map(|family| {
+        let names: Vec<_> = family.columns.iter().map(|&id| schema.column(id).name.as_str()).collect();
+        format!("{} ({})", family.name, names.join(", "))
+    });
+    families.collect::<Vec<_>>().join(", ")
+}
+
 fn typed_name(text: &str) -> Result<(String, DataType)> {
     let (name, data_type) = text.rsplit_once(':').context("expected NAME:TYPE, such as seats:int")?;
     Ok((name.trim().into(), data_type.parse()?))
+}
+
+fn grouping(text: &str) -> Result<Grouping> {
+    let Some((name, columns)) = text.split_once('=') else {
+        bail!("expected NAME=A,B, such as prices=net,tax")
+    };
+    Ok((name.trim().into(), columns.split(',').map(|column| column.trim().into()).collect()))
 }

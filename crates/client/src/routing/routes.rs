@@ -9,7 +9,7 @@ use ninecell_model::{NodeId, Region, RegionKind, Span, Table, TableMap};
 use parking_lot::RwLock;
 
 use super::{Retry, Router};
-use crate::Result;
+use crate::{Error, Result};
 
 /// The nodes teach a stale client too, so it does not wait long for the meta group.
 const REFRESH_TIMEOUT: Duration = Duration::from_millis(500);
@@ -29,11 +29,11 @@ impl Routes {
     }
 
     /// The connections.
-    pub fn router(&self) -> &Router {
+    pub fn router(&self) -> &Arc<Router> {
         &self.router
     }
 
-    /// The table.
+    /// The table, as it was first described.
     pub fn table(&self) -> &Arc<Table> {
         &self.table
     }
@@ -53,21 +53,30 @@ impl Routes {
 
     /// Takes in what the meta group knows.
     pub async fn refresh(&self, retry: &mut Retry) -> Result<()> {
-        let description = self.router.ask_meta(&Describe(self.table.name.clone()), retry).await?;
+        let description = self.router.ask_meta(&Describe::Again(self.table.id), retry).await?;
         self.learn(self.router.absorb(description).regions().map(Arc::as_ref));
         Ok(())
     }
 
     /// Learns from `node` refusing a request for `span` of `region`, so that the next attempt goes better.
-    pub async fn heed(&self, region: &Region, span: &Span, node: NodeId, refusal: &Refusal) {
-        self.router.revise(region, node, refusal);
-        if let Refusal::Moved(regions) = refusal {
-            self.learn(regions);
-            let is_stale = |(_, known): &(Span, Arc<Region>)| known.epoch <= region.epoch;
-            if self.map().directory(region.kind).overlapping(span).iter().any(is_stale) {
-                let _ = self.refresh(&mut Retry::new(REFRESH_TIMEOUT)).await;
+    /// Returns the refusal, or the truer one that the table is gone.
+    pub async fn heed(&self, region: &Region, span: &Span, node: NodeId, refusal: Refusal) -> Refusal {
+        self.router.revise(region, node, &refusal);
+        let is_stale = match &refusal {
+            Refusal::Moved(regions) => {
+                self.learn(regions);
+                self.map()
+                    .directory(region.kind)
+                    .overlapping(span)
+                    .iter()
+                    .any(|(_, known)| known.epoch <= region.epoch)
             }
+            other => *other == Refusal::NoReplica,
+        };
+        if is_stale && let Err(Error::NoSuchTable(_)) = self.refresh(&mut Retry::new(REFRESH_TIMEOUT)).await {
+            return Refusal::NoSuchTable(format!("table {:?} has been dropped", self.table.name));
         }
+        refusal
     }
 
     /// Sends a request to each region of `kind` that `request` has one for, all at once.
@@ -93,11 +102,10 @@ impl Routes {
                 async move {
                     let attempt = async {
                         let node = self.router.leader(region);
-                        let reply = self.router.ask(node, &call).await;
-                        if let Err(refusal) = &reply {
-                            self.heed(region, &span, node, refusal).await;
+                        match self.router.ask(node, &call).await {
+                            Ok(reply) => Ok((region.clone(), reply)),
+                            Err(refusal) => Err(self.heed(region, &span, node, refusal).await),
                         }
-                        reply.map(|reply| (region.clone(), reply))
                     };
                     (retry.attempt(attempt).await, span)
                 }

@@ -103,7 +103,13 @@ impl<W: Write> RowWriter<W> {
         let fields = record.fields().map(|(_, value)| value);
         let values: Vec<_> = fields.chain(record.distance_meters().map(Value::Float)).collect();
         match self.format {
-            Format::Geojson => self.write(&values, record.position(), record.id()),
+            Format::Geojson => {
+                // A feature's id is a number or a string.
+                let id = record
+                    .id()
+                    .map(|id| if let [only] = id.values() { only.clone() } else { id.to_string().into() });
+                self.write(&values, record.position(), id)
+            }
             _ => self.write(&values, None, None),
         }
     }

@@ -3,16 +3,22 @@ use std::cmp::Ordering;
 use super::{TYPES, array, for_seeds, values};
 use crate::{Batch, Column, ColumnId, DataType, Decimal, Family, KeyPart, Schema, Value};
 
-/// Rows with their id keys, and with their row keys. The first `leading` columns lead; the rest are the id.
-fn keyed(columns: &[(DataType, Vec<Value>)], leading: usize) -> (Batch, Batch) {
+/// A schema whose first `leading` columns lead the row key. The rest are the id.
+fn schema(columns: &[(DataType, Vec<Value>)], leading: usize) -> Schema {
     let ids: Vec<_> = (0..columns.len() as u16).map(ColumnId).collect();
     let named =
         ids.iter().zip(columns).map(|(&id, &(data_type, _))| Column { id, name: id.to_string(), data_type });
     let parts = ids[..leading].iter().copied().map(KeyPart::Column).collect();
     let families = vec![Family { name: "all".into(), columns: ids.clone() }];
-    let schema = Schema::new(named.collect(), ids[leading..].to_vec(), parts, families).unwrap();
-    let arrays = ids.iter().zip(columns).map(|(&id, (data_type, values))| (id, array(*data_type, values)));
-    let by_id = schema.with_id_keys(Batch::new(columns[0].1.len(), arrays.collect()));
+    (named.collect(), ids[leading..].to_vec(), None, parts, families).try_into().unwrap()
+}
+
+/// Rows with their id keys, and with their row keys.
+fn keyed(columns: &[(DataType, Vec<Value>)], leading: usize) -> (Batch, Batch) {
+    let schema = schema(columns, leading);
+    let arrays = columns.iter().map(|(data_type, values)| array(*data_type, values));
+    let rows = Batch::new(columns[0].1.len(), schema.column_ids().into_iter().zip(arrays).collect());
+    let by_id = schema.with_id_keys(rows);
     (by_id.clone(), schema.with_row_keys(by_id).unwrap())
 }
 
@@ -41,7 +47,8 @@ fn keys_sort_as_their_values_do() {
         }
         let leading = rng.usize(..columns.len());
         let (by_id, by_row) = keyed(&columns, leading);
-        let (id_keys, row_keys) = (by_id.keys(), by_row.keys());
+        let (id_keys, row_keys, schema) = (by_id.keys(), by_row.keys(), schema(&columns, leading));
+        let ids = schema.ids(&by_id);
         for (a, b) in (0..ROWS).flat_map(|a| (0..a).map(move |b| (a, b))) {
             let from = |first: usize| {
                 columns[first..]
@@ -49,8 +56,26 @@ fn keys_sort_as_their_values_do() {
                     .fold(Ordering::Equal, |so_far, (_, own)| so_far.then(order(&own[a], &own[b])))
             };
             assert_eq!(row_keys.get(a).cmp(&row_keys.get(b)), from(0), "rows {a} and {b} of {columns:?}");
-            assert_eq!(id_keys.get(a).tail.cmp(id_keys.get(b).tail), from(leading), "{columns:?}");
-            assert_eq!(id_keys.heads[a] == id_keys.heads[b], from(leading).is_eq(), "{columns:?}");
+            assert_eq!(ids.value(a).cmp(ids.value(b)), from(leading), "{columns:?}");
+            if leading > 0 {
+                assert_eq!(id_keys.get(a).tail, ids.value(a));
+                assert_eq!(id_keys.heads[a] == id_keys.heads[b], from(leading).is_eq(), "{columns:?}");
+            }
+            let [previous, key] = [a, b].map(|row| row_keys.get(row).to_key());
+            if previous < key {
+                let separator = schema.separator(schema.queried_kind(), &previous, &key);
+                assert!(previous < separator && separator <= key, "rows {a} and {b} of {columns:?}");
+            }
+        }
+        for row in 0..ROWS {
+            let mut values = schema.values_of(&row_keys.get(row).to_key());
+            values.resize(columns.len(), Value::Null);
+            assert!(
+                values
+                    .iter()
+                    .zip(&columns)
+                    .all(|(value, (_, own))| value.to_string() == own[row].to_string() || *value == own[row])
+            );
         }
         assert!(row_keys.order().is_sorted_by_key(|&row| (row_keys.get(row as usize), row)));
     });
@@ -74,8 +99,8 @@ fn the_bytes_of_values_are_pinned() {
         (Value::Timestamp(-2), &[0x7e, 0xfe]),
     ];
     for (value, expected) in cases {
-        let (by_id, _) = keyed(&[(value.data_type().unwrap(), vec![value.clone()])], 0);
-        assert_eq!(by_id.keys().get(0).tail, expected, "{value:?}");
+        let columns = [(value.data_type().unwrap(), vec![value.clone()])];
+        assert_eq!(schema(&columns, 0).ids(&keyed(&columns, 0).0).value(0), expected, "{value:?}");
     }
 }
 

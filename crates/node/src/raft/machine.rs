@@ -17,7 +17,7 @@ use super::{Types, log_id, members, position, stored_membership};
 use crate::checkpoint::{self, Checkpoint};
 use crate::pace::paced;
 use crate::protocol::{Applied, Command, Effect};
-use crate::state::{Role, State};
+use crate::state::{Role, State, View};
 use crate::{NodeError, split};
 
 pub(crate) struct Machine(pub(crate) Arc<State>);
@@ -41,6 +41,14 @@ impl Machine {
             let applied = split::apply(&state, &mut book, split).await?;
             book.applied = Some(at);
             return Ok(applied);
+        }
+        if let Command::Revise(table) = command {
+            let view = state.view();
+            if !view.has(table.revision) {
+                state.publish(&mut book, View { table: Some(table), ..View::clone(&view) });
+            }
+            book.applied = Some(at);
+            return Ok(Ok(Effect::Done));
         }
         let apply = paced(bytes, move |meter| {
             let view = state.view();

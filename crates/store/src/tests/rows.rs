@@ -54,7 +54,7 @@ fn write(rows: &mut RowSet, model: &mut Model, span: &Span, size: usize, random:
         keys.for_each(|key| _ = model.remove(&key));
     } else {
         model.extend(keys.map(|key| (key, value)));
-        rows.insert(own, &meter()).unwrap();
+        rows.insert(own, &schema(), &meter()).unwrap();
     }
 }
 
@@ -80,13 +80,14 @@ fn rows_follow_a_model_through_compactions_that_overlap_writes_and_splits() {
         let (store, _) = Store::open(disk.shared(), 400_000).unwrap();
         let (mut rows, mut model, mut span) = (RowSet::default(), Model::new(), Span::default());
         for round in 0..14 {
-            let effort = random.choice([Effort::Flush, Effort::Steady, Effort::Thorough]).unwrap();
+            let effort =
+                random.choice([Effort::Flush, Effort::Steady, Effort::Thorough, Effort::Regroup]).unwrap();
             let (mut compaction, before) = (Compaction::begin(&mut rows, effort), model.clone());
             for _ in 0..random.usize(0..12) {
                 let size = random.choice([1, 1, 20, 500, 30_000]).unwrap();
                 write(&mut rows, &mut model, &span, size, &mut random);
             }
-            if let Some(median) = rows.scan(&meter()).median().unwrap().filter(|_| round % 5 == 4) {
+            if let Some([_, median]) = rows.scan(&meter()).middle().unwrap().filter(|_| round % 5 == 4) {
                 let (left, right) = span.split(&median).unwrap();
                 let whole = model.len();
                 span = if random.bool() { left } else { right };
@@ -143,7 +144,7 @@ fn a_damaged_segment_is_refused_when_it_is_copied_and_when_it_is_read() {
     let disk = FragileDisk::default();
     let (store, _) = Store::open(disk.shared(), 1 << 20).unwrap();
     let mut rows = RowSet::default();
-    rows.insert(batch(&(0..50).collect::<Vec<_>>(), 7), &meter()).unwrap();
+    rows.insert(batch(&(0..50).collect::<Vec<_>>(), 7), &schema(), &meter()).unwrap();
     save(&store, &mut rows, 0).unwrap();
     let manifest = Manifest::new(Default::default(), &rows);
     let bytes = store.read_file(manifest.files().next().unwrap(), 0, usize::MAX).unwrap();
