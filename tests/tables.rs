@@ -196,9 +196,8 @@ async fn bytes_to_sum_kinds(table: &Table) -> (u64, Vec<String>) {
 async fn regrouping_goes_on_through_writes_and_crashes_and_then_a_query_reads_less() {
     let cluster = Cluster::start(3);
     let columns = [("kind", DataType::Int), ("remark", DataType::Text)];
-    let table =
-        cluster.client().create_table("points", Schema::points(("id", DataType::Int), columns).unwrap());
-    let table = table.await.unwrap();
+    let schema = Schema::points(("id", DataType::Int), columns).unwrap();
+    let table = cluster.client().create_table("points", schema).await.unwrap();
     let remark = |id: i64| format!("{:x}", Rng::with_seed(id as u64).u128(..));
     let full = |id, kind| row(id, place_of(id), kind).set("remark", remark(id));
     table.put_many((0..150_000).map(|id| full(id, 1))).await.all().unwrap();
