@@ -1,11 +1,14 @@
 //! Types and single values, and how they are written as text.
 
+mod calendar;
+
 use std::fmt;
 use std::str::FromStr;
 
-use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, SecondsFormat};
+use chrono::{DateTime, NaiveDate, SecondsFormat};
 use serde::{Deserialize, Serialize};
 
+use self::calendar::{parse_date, parse_timestamp};
 use crate::{InputError, invalid};
 
 /// The type of a column.
@@ -78,12 +81,13 @@ impl DataType {
     pub fn parse(self, text: &str) -> Result<Value, InputError> {
         let bare = text.trim_ascii();
         let value = match self {
-            Self::Bool => bare.to_ascii_lowercase().parse().ok().map(Value::Bool),
+            Self::Bool if bare.eq_ignore_ascii_case("true") => Some(Value::Bool(true)),
+            Self::Bool => bare.eq_ignore_ascii_case("false").then_some(Value::Bool(false)),
             Self::Int => bare.parse().ok().map(Value::Int),
             Self::Float => bare.parse().ok().filter(|number: &f64| number.is_finite()).map(Value::Float),
             Self::Decimal { scale } => Decimal::parse_at(bare, scale).map(Value::Decimal),
             Self::Text => Some(Value::Text(text.to_owned())),
-            Self::Date => parse_date(bare).map(|date| Value::Date(date.to_epoch_days())),
+            Self::Date => parse_date(bare).map(Value::Date),
             Self::Timestamp => parse_timestamp(bare).map(Value::Timestamp),
             Self::Json => {
                 serde_json::from_str::<serde::de::IgnoredAny>(bare).ok().map(|_| Value::Json(bare.into()))
@@ -109,29 +113,6 @@ impl DataType {
         let shown: String = text.chars().take(60).collect();
         invalid!("{shown:?} is not {expected}")
     }
-}
-
-fn parse_date(text: &str) -> Option<NaiveDate> {
-    // A year of two digits would be read as lying in the first century.
-    let has_whole_year = text.bytes().take_while(u8::is_ascii_digit).count() == 4;
-    NaiveDate::parse_from_str(text, "%Y-%m-%d").ok().filter(|_| has_whole_year)
-}
-
-fn parse_timestamp(text: &str) -> Option<i64> {
-    let (day, time) = text.split_once(['T', 't', ' ']).unwrap_or((text, "00:00"));
-    parse_date(day)?;
-    let text = format!("{day} {time}");
-    let instant = ["%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M"].into_iter().find_map(|format| {
-        let (local, zone) = NaiveDateTime::parse_and_remainder(&text, format).ok()?;
-        match zone.trim_start() {
-            "" | "Z" | "z" | "UTC" => Some(local.and_utc()),
-            _ => Some(DateTime::parse_from_str(&text, &format!("{format} %#z")).ok()?.to_utc()),
-        }
-    })?;
-    let fraction = time.split_once('.').map_or("", |(_, fraction)| fraction);
-    let is_exact = fraction.bytes().take_while(u8::is_ascii_digit).skip(6).all(|digit| digit == b'0');
-    // A zone can carry an instant into a year whose text could not be read back.
-    (is_exact && (0..=9999).contains(&instant.year())).then(|| instant.timestamp_micros())
 }
 
 impl FromStr for DataType {
@@ -172,18 +153,32 @@ impl Decimal {
 
     /// Reads digits with an optional sign and point, keeping as many places as are written.
     pub fn parse(text: &str) -> Option<Self> {
-        let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-        let units =
-            format!("{whole}{fraction}").parse().ok().filter(|_| !fraction.starts_with(['+', '-']))?;
-        let scale = u8::try_from(fraction.len()).ok()?;
-        Self { units, scale }.rescale(scale)
+        let places = text.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+        Self::parse_at(text, places.try_into().ok()?)
     }
 
     /// Reads a number as having `scale` places. Zeros beyond them do not count towards its digits.
+    #[inline]
     fn parse_at(text: &str, scale: u8) -> Option<Self> {
-        let needed = text.find('.').map_or(text.len(), |point| point + 1 + usize::from(scale.max(1)));
-        let end = text.trim_end_matches('0').len().max(needed).min(text.len());
-        Self::parse(&text[..end])?.rescale(scale)
+        const ROOM_FOR_A_DIGIT: i128 = 10i128.pow(Decimal::DIGITS_MAX as u32 - 1);
+        let append =
+            |units: i128, digit: u8| (units < ROOM_FOR_A_DIGIT).then(|| units * 10 + i128::from(digit));
+        let (mut units, mut has_digits, mut places_left) = (0, false, None);
+        for byte in text.strip_prefix(['-', '+']).unwrap_or(text).bytes() {
+            match (byte, places_left) {
+                (b'.', None) => places_left = Some(scale),
+                (b'0', Some(0)) => {}
+                (b'0'..=b'9', None | Some(1..)) => {
+                    units = append(units, byte - b'0')?;
+                    places_left = places_left.map(|left| left - 1);
+                }
+                _ => return None,
+            }
+            has_digits |= byte != b'.';
+        }
+        units = (0..places_left.unwrap_or(scale)).try_fold(units, |units, _| append(units, 0))?;
+        let units = if text.starts_with('-') { -units } else { units };
+        (has_digits && scale <= Self::DIGITS_MAX).then_some(Self { units, scale })
     }
 
     /// The same number with `scale` places, or `None` if a digit would be lost.
