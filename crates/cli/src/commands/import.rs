@@ -17,9 +17,13 @@ pub struct Import {
     table: String,
     /// The file; if any of its rows is bad, none is stored
     file: PathBuf,
-    /// The column that holds the id [default: a column named id, the feature's id, or else a derived one]
-    #[arg(long, value_name = "COL")]
-    id: Option<String>,
+    /// The column or columns that hold the id [default: those of the table's id, a column named id, the
+    /// feature's id, or else a derived one]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    id: Vec<String>,
+    /// Make a table without a position, and take no columns as coordinates
+    #[arg(long, conflicts_with_all = ["lon", "lat"])]
+    no_position: bool,
     /// The column that holds the longitude [default: found by its name]
     #[arg(long, value_name = "COL")]
     lon: Option<String>,
@@ -34,8 +38,8 @@ pub struct Import {
 
 impl Import {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let Self { table, file, id, lon, lat, types } = self;
-        let (client, choices) = (options.client()?, ImportOptions { id, lon, lat, types });
+        let Self { table, file, id, no_position, lon, lat, types } = self;
+        let (client, choices) = (options.client()?, ImportOptions { id, no_position, lon, lat, types });
         // The bar hides itself unless stderr is a terminal.
         let style = ProgressStyle::with_template("{msg:9} {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
         let bar = ProgressBar::no_length().with_style(style);

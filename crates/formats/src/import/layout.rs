@@ -1,15 +1,16 @@
-//! Which of a file's columns are the id and the position, and what each is called in the table.
+//! What each of a file's columns is called in the table, and how its fields become values.
 
 use ninecell_client::Point;
 use ninecell_model::limits::{COLUMNS_MAX, ID_BYTES_MAX};
 use ninecell_model::{DataType, InputError, Schema, Value, invalid, same_name};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
 
+use super::ImportOptions;
+use super::keys::{self, Expected, Key};
 use super::notation::{self, DecimalMark, Numeral};
-use super::{ImportOptions, coordinates};
 use crate::read::{Kind, Row, Source};
 
-/// The decimal mark is taken from the coordinates of this many rows.
+/// The decimal mark is taken from this many rows.
 const SAMPLE_ROWS: usize = 1_000;
 
 pub(super) struct Layout {
@@ -17,12 +18,11 @@ pub(super) struct Layout {
     /// The schema of the table, if it exists.
     pub(super) existing: Option<Schema>,
     pub(super) columns: Vec<FileColumn>,
-    pub(super) id: Option<usize>,
-    pub(super) lon: usize,
-    pub(super) lat: usize,
+    /// It is empty if ids derive from the content.
+    pub(super) id: Vec<Key>,
+    /// The longitude and the latitude.
+    pub(super) position: Option<[Key; 2]>,
     pub(super) mark: DecimalMark,
-    /// What the table calls the id, the longitude and the latitude.
-    pub(super) key_names: [String; 3],
 }
 
 pub(super) struct FileColumn {
@@ -32,16 +32,9 @@ pub(super) struct FileColumn {
     pub(super) name: String,
     /// Its type, if the table or the user has decided that.
     pub(super) fixed: Option<DataType>,
+    /// Whether it comes before the id in the table's row key, where text is as limited as in an id.
+    pub(super) leads: bool,
     seed: u64,
-}
-
-/// Whether `names` has columns that could be the coordinates.
-pub(super) fn is_header(names: &[String], options: &ImportOptions) -> bool {
-    match (&options.lon, &options.lat) {
-        _ if names.len() > COLUMNS_MAX => false,
-        (Some(lon), Some(lat)) => find(names, lon).is_ok() && find(names, lat).is_ok(),
-        _ => !coordinates::pairs(names).is_empty(),
-    }
 }
 
 impl Layout {
@@ -54,64 +47,80 @@ impl Layout {
         if names.len() > COLUMNS_MAX {
             return Err(invalid!("the header has {} columns; the limit is {COLUMNS_MAX}", names.len()));
         }
-        let (lon, lat) = position_columns(source, &names, &options)?;
-        let [id_name, lon_name, lat_name] = match &existing {
-            Some(schema) => key_names(schema)?,
-            None => ["id", "lon", "lat"].map(String::from),
-        };
-        let named = |wanted: &str| names.iter().position(|name| same_name(name, wanted));
-        let id = match &options.id {
-            Some(wanted) => Some(find(&names, wanted)?),
-            None if existing.as_ref().is_some_and(|schema| schema.find("id").is_ok()) => named(&id_name),
-            None => named(&id_name).or_else(|| named("id")),
-        };
-        if lon == lat || id == Some(lon) || id == Some(lat) {
-            return Err(invalid!("the id, the longitude and the latitude must be different columns"));
+        let expected = Expected { options: &options, existing: existing.as_ref() };
+        let position = expected.position(&names, source.has_geometry())?;
+        let id = expected.id(&names, position.as_ref())?;
+        let mut layout =
+            Self { options, existing, columns: Vec::new(), id, position, mark: DecimalMark::Point };
+        layout.adopt(&names)?;
+        if !source.has_geometry() && layout.has_decimal_commas(source) {
+            layout.mark = DecimalMark::Comma;
         }
-        let id_name = id.filter(|_| existing.is_none()).map_or(id_name, |id| names[id].trim().into());
-        let mut mark = DecimalMark::Point;
-        source.peek(if source.has_geometry() { 1 } else { SAMPLE_ROWS }, |row| {
-            if [lon, lat].iter().any(|&column| row.field(column).text.contains(',')) {
-                mark = DecimalMark::Comma;
+        Ok(layout)
+    }
+
+    /// Coordinates decide this if there are any. Otherwise, some number must have a comma that can only be a
+    /// decimal mark, and none such a point. Between commas, `"1,2"` in a column of no known type may be a list.
+    fn has_decimal_commas(&self, source: &Source) -> bool {
+        let may_be_number = |column: &FileColumn| match column.fixed {
+            Some(fixed) => matches!(fixed, DataType::Float | DataType::Decimal { .. }),
+            None => !source.is_comma_separated(),
+        };
+        let (mut commas, mut points) = (false, false);
+        source.peek(SAMPLE_ROWS, |row| match &self.position {
+            Some(position) => commas |= position.iter().any(|key| row.field(key.column).text.contains(',')),
+            None => {
+                for (column, _) in self.columns.iter().enumerate().filter(|(_, own)| may_be_number(own)) {
+                    let mark = DecimalMark::shown_by(row.field(column).text);
+                    commas |= mark == Some(DecimalMark::Comma);
+                    points |= mark == Some(DecimalMark::Point);
+                }
             }
         });
-        let is_reserved =
-            [&lon_name, &lat_name, Schema::DISTANCE_NAME].iter().any(|name| same_name(name, &id_name));
-        let key_names = [if is_reserved { "id".into() } else { id_name }, lon_name, lat_name];
-        let mut layout = Self { options, existing, columns: Vec::new(), id, lon, lat, mark, key_names };
-        layout.adopt(&names)?;
-        Ok(layout)
+        commas && !points
     }
 
     /// Names and types those of `names` that are new.
     pub(super) fn adopt(&mut self, names: &[String]) -> Result<(), InputError> {
         for (column, spelling) in names.iter().enumerate().skip(self.columns.len()) {
-            let name = match self.key_columns().iter().position(|&key| key == Some(column)) {
-                Some(key) => self.key_names[key].clone(),
-                None => self.free_name(column, names),
-            };
+            let key = self.keys().find(|key| key.column == column);
+            let name = key.map_or_else(|| self.free_name(column, names), |key| key.name.clone());
             let fixed = self.fixed_type(column, spelling, &name)?;
             let seed = xxh3_64(name.to_lowercase().as_bytes());
-            self.columns.push(FileColumn { spelling: spelling.clone(), name, fixed, seed });
+            let leads = self.existing.as_ref().is_some_and(|schema| {
+                schema.find(&name).is_ok_and(|stored| schema.leading_columns().contains(&stored.id))
+            });
+            self.columns.push(FileColumn { spelling: spelling.clone(), name, fixed, leads, seed });
         }
         Ok(())
     }
 
-    /// The columns of the id, the longitude and the latitude.
-    pub(super) fn key_columns(&self) -> [Option<usize>; 3] {
-        [self.id, Some(self.lon), Some(self.lat)]
+    /// The columns of the id, and then the longitude and the latitude.
+    pub(super) fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.id.iter().chain(self.position.iter().flatten())
+    }
+
+    pub(super) fn is_id(&self, column: usize) -> bool {
+        self.id.iter().any(|key| key.column == column)
     }
 
     #[inline]
     pub(super) fn is_coordinate(&self, column: usize) -> bool {
-        column == self.lon || column == self.lat
+        self.position.as_ref().is_some_and(|[lon, lat]| column == lon.column || column == lat.column)
+    }
+
+    /// The names of the id's columns in the file.
+    pub(super) fn id_spellings(&self) -> impl Iterator<Item = &String> {
+        self.id.iter().map(|key| &self.columns[key.column].spelling)
     }
 
     fn free_name(&self, column: usize, names: &[String]) -> String {
         let is_taken = |name: &str| {
-            let earlier = self.columns.iter().map(|other| &other.name);
-            same_name(name, Schema::DISTANCE_NAME)
-                || earlier.chain(&self.key_names).any(|other| same_name(other, name))
+            let mut others =
+                self.columns.iter().map(|other| &other.name).chain(self.keys().map(|key| &key.name));
+            keys::is_reserved(name, &[])
+                || (self.id.is_empty() && same_name(name, "id"))
+                || others.any(|other| same_name(other, name))
         };
         let (stem, first_suffix) = match names[column].as_str() {
             blank if blank.trim().is_empty() => ("column", column + 1),
@@ -139,8 +148,10 @@ impl Layout {
         }
     }
 
+    /// The row's position, if the table has one.
     #[inline]
-    pub(super) fn position(&self, row: &Row<'_>) -> Result<Point, InputError> {
+    pub(super) fn position(&self, row: &Row<'_>) -> Result<Option<Point>, InputError> {
+        let Some([lon, lat]) = &self.position else { return Ok(None) };
         let degrees = |column: usize, axis: &str| {
             let text = row.field(column).text;
             notation::float(text).ok_or_else(|| match text {
@@ -148,8 +159,8 @@ impl Layout {
                 _ => invalid!("the {axis} {:?} is not a number of degrees", format!("{text:.60}")),
             })
         };
-        let (lon, lat) = (degrees(self.lon, "longitude")?, degrees(self.lat, "latitude")?);
-        Point::new(lon, lat).map_err(|error| {
+        let (lon, lat) = (degrees(lon.column, "longitude")?, degrees(lat.column, "latitude")?);
+        Point::new(lon, lat).map(Some).map_err(|error| {
             if lon.abs().min(lat.abs()) > 360.0 {
                 invalid!("({lon}, {lat}) is not in degrees and looks projected; reproject the file to WGS 84")
             } else {
@@ -170,15 +181,24 @@ impl Layout {
         value.map_err(|error| invalid!("column {:?}: {error}", self.columns[column].spelling))
     }
 
-    /// A number that stands for the id in `column`. An integer stands for itself, so a file that is in the order
-    /// of its ids needs no sorting.
+    /// A number that stands for the row's id. A lone integer stands for itself, so a file that is in the order of
+    /// its ids needs no sorting.
     #[inline]
-    pub(super) fn id_key(&self, row: &Row<'_>, column: usize) -> Result<u128, InputError> {
+    pub(super) fn id_key(&self, row: &Row<'_>) -> Result<u128, InputError> {
+        self.id[1..].iter().try_fold(self.part_key(row, self.id[0].column)?, |before, key| {
+            let parts = [before, self.part_key(row, key.column)?].map(u128::to_le_bytes);
+            Ok(xxh3_128(parts.as_flattened()))
+        })
+    }
+
+    #[inline]
+    fn part_key(&self, row: &Row<'_>, column: usize) -> Result<u128, InputError> {
         let FileColumn { spelling, fixed, .. } = &self.columns[column];
         let text = row.field(column).text;
         if text.is_empty() {
+            let what = if self.id.len() == 1 { "the id" } else { "a part of the id" };
             return Err(invalid!(
-                "the id, {spelling:?}, is empty; fill it in, or name another column with --id"
+                "{what}, {spelling:?}, is empty; fill it in, or name another column with --id"
             ));
         }
         if text.len() > ID_BYTES_MAX {
@@ -187,7 +207,10 @@ impl Layout {
         Ok(match fixed.filter(|&fixed| fixed != DataType::Text) {
             // In such a type, one id can be written in several ways.
             Some(fixed) => match self.value(row, column, fixed)? {
-                Value::Int(number) => number as u128,
+                Value::Int(number) | Value::Timestamp(number) => number as u128,
+                Value::Date(days) => days as u128,
+                // Adding zero makes one id of both zeros.
+                Value::Float(number) => (number + 0.0).to_bits().into(),
                 other => xxh3_128(other.to_string().as_bytes()),
             },
             None => match self.mark.numeral(text) {
@@ -204,55 +227,4 @@ impl Layout {
         let present = fields.filter(|(field, _)| field.kind != Kind::Null);
         present.fold(0, |sum, (field, seed)| sum.wrapping_add(xxh3_64_with_seed(field.text.as_bytes(), seed)))
     }
-}
-
-fn key_names(schema: &Schema) -> Result<[String; 3], InputError> {
-    match (schema.primary_key(), schema.position()) {
-        (&[id], Some((lon, lat))) => Ok([id, lon, lat].map(|key| schema.column(key).name.clone())),
-        _ => Err(invalid!("only a table of points whose id is one column can take an import")),
-    }
-}
-
-fn position_columns(
-    source: &Source,
-    names: &[String],
-    options: &ImportOptions,
-) -> Result<(usize, usize), InputError> {
-    match (&options.lon, &options.lat) {
-        (None, None) if source.has_geometry() => Ok((0, 1)),
-        _ if source.has_geometry() => {
-            Err(invalid!("--lon and --lat do not apply: a feature has its own position"))
-        }
-        (Some(lon), Some(lat)) => Ok((find(names, lon)?, find(names, lat)?)),
-        (Some(_), None) | (None, Some(_)) => Err(invalid!("--lon and --lat go together")),
-        (None, None) => match coordinates::pairs(names)[..] {
-            [pair] => Ok(pair),
-            [] => Err(invalid!(
-                "no columns look like a longitude and a latitude, so name them with --lon and --lat; the file \
-                 needs a header, and its columns are {}",
-                listed(names)
-            )),
-            ref pairs => {
-                let pair =
-                    |&(lon, lat): &(usize, usize)| format!("--lon {:?} --lat {:?}", names[lon], names[lat]);
-                let choices: Vec<_> = pairs.iter().take(10).map(pair).collect();
-                Err(invalid!(
-                    "several pairs of columns look like coordinates; choose {}",
-                    choices.join(" or ")
-                ))
-            }
-        },
-    }
-}
-
-/// The column that the user means. Of two that differ only in case, the exact spelling wins.
-pub(super) fn find(names: &[String], wanted: &str) -> Result<usize, InputError> {
-    let exact = names.iter().position(|name| name == wanted);
-    let found = exact.or_else(|| names.iter().position(|name| same_name(name, wanted.trim())));
-    found.ok_or_else(|| invalid!("the file has no column {wanted:?}; its columns are {}", listed(names)))
-}
-
-pub(super) fn listed<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
-    let quoted: Vec<_> = names.into_iter().map(|name| format!("{:?}", format!("{name:.60}"))).collect();
-    quoted.join(", ")
 }

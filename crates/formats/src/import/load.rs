@@ -114,8 +114,8 @@ impl<'a> Batcher<'a> {
         let position = layout.position(row)?;
         for ((builder, origin), column) in self.builders.iter_mut().zip(origins).zip(schema.columns()) {
             match origin {
-                Origin::Lon => builder.push(&Value::Float(position.lon()))?,
-                Origin::Lat => builder.push(&Value::Float(position.lat()))?,
+                Origin::Lon => builder.push(&position.map(|point| point.lon()).into())?,
+                Origin::Lat => builder.push(&position.map(|point| point.lat()).into())?,
                 Origin::Absent => builder.push(&Value::Null)?,
                 Origin::Derived(prefix) => {
                     self.derived_id.clone_from(prefix);

@@ -1,4 +1,4 @@
-//! Loads a file of points into a table.
+//! Loads a file into a table.
 //!
 //! The file is read in passes, so that it need not fit in memory and a bad one changes nothing. The [`survey`]
 //! checks each row and infers the types. If ids repeat, [`repeats`] compares their rows. The result is a
@@ -6,6 +6,7 @@
 
 mod coordinates;
 mod inference;
+mod keys;
 mod layout;
 mod load;
 mod notation;
@@ -31,7 +32,7 @@ use crate::read::{Place, Row, Source};
 /// Progress is reported each time that this much has been read.
 const PROGRESS_BYTES: u64 = 1 << 20;
 
-/// Loads a CSV, TSV or GeoJSON file of points into `table`, which is created if need be.
+/// Loads a CSV, TSV or GeoJSON file into `table`, which is created if need be.
 ///
 /// The whole file is checked first, and one bad row means that nothing is stored. Importing the same file
 /// again adds no rows.

@@ -4,7 +4,7 @@ use ninecell_model::{DataType, InputError, Value, invalid};
 
 use crate::read::{Field, Kind};
 
-/// The character before a number's fraction. A file is taken to use the one that its coordinates do.
+/// The character before a number's fraction. A file is taken to use one throughout.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum DecimalMark {
     Point,
@@ -23,6 +23,14 @@ pub(super) enum Numeral {
 }
 
 impl DecimalMark {
+    /// The mark in `text`, if that is a number which can be read in only one way.
+    pub(super) fn shown_by(text: &str) -> Option<Self> {
+        let (mark, other) =
+            if text.contains(',') { (Self::Comma, Self::Point) } else { (Self::Point, Self::Comma) };
+        let is_fraction = text.contains([',', '.']) && mark.numeral(text) == Some(Numeral::Fraction);
+        (is_fraction && !other.may_group_thousands(text)).then_some(mark)
+    }
+
     /// Reads `field` as a value of a type that is already decided.
     #[inline]
     pub(super) fn parse(self, field: Field<'_>, data_type: DataType) -> Result<Value, InputError> {

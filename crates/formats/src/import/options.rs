@@ -7,8 +7,10 @@ use ninecell_model::{DataType, InputError, invalid};
 /// Choices that an import otherwise makes from the file. Names match regardless of case.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ImportOptions {
-    /// The column that holds the id.
-    pub id: Option<String>,
+    /// The columns that hold the id, in order.
+    pub id: Vec<String>,
+    /// Whether the rows have no position, so that no columns are taken as coordinates.
+    pub no_position: bool,
     /// The column that holds the longitude.
     pub lon: Option<String>,
     /// The column that holds the latitude.

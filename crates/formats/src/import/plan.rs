@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use ninecell_model::{DataType, InputError, Schema, invalid, same_name};
+use ninecell_model::{Column, DataType, InputError, Schema, invalid, same_name};
 
-use super::layout::{self, FileColumn, Layout, listed};
+use super::keys::{self, Expected, listed};
+use super::layout::{FileColumn, Layout};
 use super::notation::DecimalMark;
 use super::repeats::Repeats;
 use super::report::counted;
@@ -41,7 +42,8 @@ impl Plan {
         existing: Option<Schema>,
         meter: &Meter,
     ) -> Result<Self, ImportError> {
-        let source = Source::open(file, |names| layout::is_header(names, &options))?;
+        let expected = Expected { options: &options, existing: existing.as_ref() };
+        let source = Source::open(file, |names| expected.is_header(names))?;
         let mut layout = Layout::new(&source, options, existing)?;
         let mut survey = Survey::take(&source, &mut layout, meter)?;
         std::mem::take(&mut survey.bad_rows).into_result()?;
@@ -52,16 +54,19 @@ impl Plan {
             Some(schema) => check_fit(schema, &layout, &attributes).map(|()| schema.clone())?,
             None => new_schema(&layout, &survey, &attributes)?,
         };
-        let origin = |name: &String| match layout.columns.iter().position(|own| same_name(&own.name, name)) {
-            Some(column) if column == layout.lon => Origin::Lon,
-            Some(column) if column == layout.lat => Origin::Lat,
-            Some(column) => Origin::Column(column),
-            None if *name == layout.key_names[0] => {
-                Origin::Derived(format!("{:012x}-", survey.content_hash >> 16))
+        let origin = |stored: &Column| {
+            let found = layout.columns.iter().position(|own| same_name(&own.name, &stored.name));
+            match (found, &layout.position) {
+                (Some(column), Some([lon, _])) if column == lon.column => Origin::Lon,
+                (Some(column), Some([_, lat])) if column == lat.column => Origin::Lat,
+                (Some(column), _) => Origin::Column(column),
+                (None, _) if schema.primary_key() == [stored.id] => {
+                    Origin::Derived(format!("{:012x}-", survey.content_hash >> 16))
+                }
+                (None, _) => Origin::Absent,
             }
-            None => Origin::Absent,
         };
-        let origins = schema.columns().iter().map(|column| origin(&column.name)).collect();
+        let origins = schema.columns().iter().map(origin).collect();
 
         let repeats = Repeats::find(&source, &layout, std::mem::take(&mut survey.id_keys), meter)?;
         let report = ImportReport {
@@ -81,7 +86,7 @@ fn check_overrides(layout: &Layout) -> Result<(), InputError> {
     let spellings: Vec<_> = layout.columns.iter().map(|column| column.spelling.clone()).collect();
     let is_a_name = |wanted: &str| layout.columns.iter().any(|column| same_name(&column.name, wanted));
     let mut others = layout.options.types.iter().filter(|asked| !is_a_name(&asked.column));
-    others.try_for_each(|asked| layout::find(&spellings, &asked.column).map(drop))
+    others.try_for_each(|asked| keys::find(&spellings, &asked.column).map(drop))
 }
 
 /// The columns to store besides the id and the position.
@@ -91,7 +96,7 @@ fn attributes(source: &Source, layout: &Layout, survey: &Survey) -> Vec<usize> {
         // A delimiter at the end of each line makes the first, and exporters of GeoJSON often write the second.
         let is_nothing = spelling.is_empty() && !seen.has_values;
         let is_copy_of_id = source.has_geometry() && same_name(spelling, "id") && !seen.differs_from_id;
-        !layout.key_columns().contains(&Some(column)) && !is_nothing && !is_copy_of_id
+        layout.keys().all(|key| key.column != column) && !is_nothing && !is_copy_of_id
     };
     (0..layout.columns.len()).filter(is_kept).collect()
 }
@@ -101,15 +106,23 @@ fn new_schema(layout: &Layout, survey: &Survey, attributes: &[usize]) -> Result<
         return Err(invalid!("the file has no rows, so there is nothing to make a table from"));
     }
     let type_of = |column: usize| {
-        // Ids such as 1.1 and 1.10 must stay apart, so only integers are inferred for them.
-        let suits = |guess: &DataType| layout.id != Some(column) || *guess == DataType::Int;
+        // Ids such as 1.1 and 1.10 must stay apart, so only types with one spelling of a value are inferred for them.
+        let suits =
+            |guess: &DataType| !layout.is_id(column) || matches!(guess, DataType::Int | DataType::Date);
         let guess = survey.columns[column].guess.data_type().filter(suits);
         layout.columns[column].fixed.or(guess).unwrap_or(DataType::Text)
     };
-    Schema::points(
-        (&layout.key_names[0], layout.id.map_or(DataType::Text, type_of)),
-        attributes.iter().map(|&column| (layout.columns[column].name.as_str(), type_of(column))),
-    )
+    let typed = |column: usize| (layout.columns[column].name.as_str(), type_of(column));
+    let derived = layout.id.is_empty().then_some(("id", DataType::Text));
+    let id: Vec<_> = derived.into_iter().chain(layout.id.iter().map(|key| typed(key.column))).collect();
+    if let ([id], Some(_)) = (&id[..], &layout.position) {
+        return Schema::points(*id, attributes.iter().copied().map(typed));
+    }
+    let is_kept =
+        |column: &usize| attributes.contains(column) || layout.keys().any(|key| key.column == *column);
+    let columns = derived.into_iter().chain((0..layout.columns.len()).filter(is_kept).map(typed));
+    let declared = Schema::declare(columns).id(id.iter().map(|&(name, _)| name));
+    if layout.position.is_some() { declared.position() } else { declared }.build()
 }
 
 fn check_fit(schema: &Schema, layout: &Layout, attributes: &[usize]) -> Result<(), InputError> {
@@ -118,10 +131,6 @@ fn check_fit(schema: &Schema, layout: &Layout, attributes: &[usize]) -> Result<(
     if !unknown.is_empty() {
         let known = listed(schema.columns().iter().map(|column| &column.name));
         return Err(invalid!("the table has no column {}; its columns are {known}", listed(unknown)));
-    }
-    let id = schema.find(&layout.key_names[0])?;
-    if layout.id.is_none() && !(same_name(&id.name, "id") && id.data_type == DataType::Text) {
-        return Err(invalid!("the file has no column for the table's id, {:?}; name one with --id", id.name));
     }
     Ok(())
 }
@@ -136,22 +145,24 @@ fn notes(
 ) -> Vec<String> {
     let spelling = |column: usize| &layout.columns[column].spelling;
     let mut notes = Vec::from_iter(source.note());
-    notes.push(match layout.id {
-        Some(id) => format!(
-            "the id is {:?}, of type {}",
-            spelling(id),
-            schema.column(schema.primary_key()[0]).data_type
+    let id_types = schema.primary_key().iter().map(|&id| schema.column(id).data_type.to_string());
+    notes.push(match layout.id.len() {
+        0 => "no column is named \"id\", so ids derive from the file's content; --id names a column".into(),
+        count => format!(
+            "the id is {}, of type{} {}",
+            listed(layout.id_spellings()),
+            if count == 1 { "" } else { "s" },
+            Vec::from_iter(id_types).join(", ")
         ),
-        None => {
-            "no column is named \"id\", so ids derive from the file's content; --id names a column".into()
-        }
     });
-    if !source.has_geometry() {
-        let mark = if layout.mark == DecimalMark::Comma { ", with decimal commas" } else { "" };
-        notes.push(format!("lon is {:?} and lat is {:?}{mark}", spelling(layout.lon), spelling(layout.lat)));
+    if let Some([lon, lat]) = layout.position.as_ref().filter(|_| !source.has_geometry()) {
+        notes.push(format!("lon is {:?} and lat is {:?}", spelling(lon.column), spelling(lat.column)));
+    }
+    if layout.mark == DecimalMark::Comma {
+        notes.push("numbers have decimal commas".into());
     }
     for (column, FileColumn { spelling, name, .. }) in layout.columns.iter().enumerate() {
-        let is_kept = attributes.contains(&column) || layout.id == Some(column);
+        let is_kept = attributes.contains(&column) || layout.is_id(column);
         if is_kept && !same_name(spelling, name) {
             notes.push(format!("column {spelling:?} is stored as {name:?}"));
         } else if !is_kept && spelling.is_empty() {

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use ninecell_model::{InputError, invalid};
 
+use super::keys::listed;
 use super::layout::Layout;
 use super::{Meter, Phase};
 use crate::read::{Place, Source};
@@ -40,12 +41,14 @@ impl Repeats {
             keys.chunk_by(u64::eq).filter(|same| same.len() > 1).map(|same| same[0]).collect();
         drop(keys);
         let mut repeats = Self::default();
-        let Some(id) = layout.id.filter(|_| !shared.is_empty()) else { return Ok(repeats) };
+        if shared.is_empty() {
+            return Ok(repeats);
+        }
         let mut latest = HashMap::with_capacity(shared.len());
         meter.scan(Phase::Comparing, source, |place, row| {
             let (row, number) = (row?, repeats.outlived.len());
             repeats.outlived.push(false);
-            let key = layout.id_key(&row, id)?;
+            let key = layout.id_key(&row)?;
             if shared.binary_search(&(key as u64)).is_err() {
                 return Ok(());
             }
@@ -54,16 +57,17 @@ impl Repeats {
             repeats.outlived[earlier.number] = true;
             *if earlier.hash == hash { &mut repeats.identical } else { &mut repeats.differing } += 1;
             if earlier.hash != hash && repeats.differing == 1 {
-                repeats.example =
-                    format!("id {:?} is on {} and on {place}", row.field(id).text, earlier.place);
+                let parts: Vec<_> = layout.id.iter().map(|key| row.field(key.column).text.into()).collect();
+                repeats.example = format!("id {} is on {} and on {place}", listed(&parts), earlier.place);
             }
             Ok(())
         })?;
-        if repeats.differing > 0 && layout.options.id.is_none() {
-            let column = &layout.columns[id].spelling;
+        if repeats.differing > 0 && layout.options.id.is_empty() {
+            let option = Vec::from_iter(layout.id_spellings().map(String::as_str)).join(",");
             return Err(invalid!(
-                "column {column:?} was taken as the id, but different rows share one ({} in all): {}. Nothing was \
-                 stored. Name a unique column with --id, or give --id {column:?} to keep the last row of each id",
+                "the id was taken from {}, but different rows share one ({} in all): {}. Nothing was stored. Name \
+                 a unique column with --id, or give --id {option:?} to keep the last row of each id",
+                listed(layout.id_spellings()),
                 super::report::counted(repeats.differing, "repeat"),
                 repeats.example,
             ));

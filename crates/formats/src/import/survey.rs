@@ -1,11 +1,11 @@
 //! The first pass: finds every bad row, and learns what the table needs to hold the others.
 
-use ninecell_model::limits::{COLUMNS_MAX, ROW_BYTES_MAX};
+use ninecell_model::limits::{COLUMNS_MAX, ID_BYTES_MAX, ROW_BYTES_MAX};
 use ninecell_model::{DataType, InputError, invalid};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::inference::Guess;
-use super::layout::Layout;
+use super::layout::{FileColumn, Layout};
 use super::report::BadRows;
 use super::{Meter, Phase};
 use crate::read::{Place, Row, Source};
@@ -58,11 +58,10 @@ impl Survey {
         if row.bytes() > VALUES_BYTES_MAX {
             return Err(invalid!("the values take {} bytes; the limit is {VALUES_BYTES_MAX}", row.bytes()));
         }
-        match layout.id {
-            Some(id) => self.id_keys.push(layout.id_key(row, id)? as u64),
-            None => {
-                self.content_hash = xxh3_64_with_seed(&layout.row_hash(row).to_le_bytes(), self.content_hash)
-            }
+        if layout.id.is_empty() {
+            self.content_hash = xxh3_64_with_seed(&layout.row_hash(row).to_le_bytes(), self.content_hash);
+        } else {
+            self.id_keys.push(layout.id_key(row)? as u64);
         }
         if row.joins_lines {
             self.joined.get_or_insert((place, 0)).1 += 1;
@@ -72,10 +71,16 @@ impl Survey {
         {
             let field = row.field(column);
             seen.has_values |= !field.text.is_empty();
-            seen.differs_from_id =
-                seen.differs_from_id || layout.id.is_none_or(|id| row.field(id).text != field.text);
-            match layout.columns[column].fixed {
+            seen.differs_from_id = seen.differs_from_id
+                || !matches!(&layout.id[..], [id] if row.field(id.column).text == field.text);
+            let FileColumn { spelling, fixed, leads, .. } = &layout.columns[column];
+            match *fixed {
                 None => seen.guess.observe(place, field, layout.mark),
+                Some(DataType::Text) if *leads && field.text.len() > ID_BYTES_MAX => {
+                    return Err(invalid!(
+                        "column {spelling:?} is over the limit of {ID_BYTES_MAX} bytes for a row key"
+                    ));
+                }
                 Some(DataType::Text) => {}
                 Some(fixed) => drop(layout.value(row, column, fixed)?),
             }

@@ -48,15 +48,20 @@ impl Loaded {
     }
 }
 
-/// Options are written as `id=COL lon=COL lat=COL COL:TYPE`.
+/// Options are written as `id=A,B lon=COL lat=COL no-position COL:TYPE`.
 fn plan(path: &Path, words: &str, existing: Option<&Schema>) -> Result<Plan, ImportError> {
     let option = |key: &str| words.split(' ').find_map(|word| word.strip_prefix(key)).map(String::from);
     let types = words
         .split(' ')
         .filter(|word| word.contains(':'))
         .map(|word| word.replace(':', "=").parse().unwrap());
-    let options =
-        ImportOptions { id: option("id="), lon: option("lon="), lat: option("lat="), types: types.collect() };
+    let options = ImportOptions {
+        id: option("id=").map_or(Vec::new(), |id| id.split(',').map(String::from).collect()),
+        no_position: words.contains("no-position"),
+        lon: option("lon="),
+        lat: option("lat="),
+        types: types.collect(),
+    };
     Plan::new(path, options, existing.cloned(), &Meter(Arc::new(drop)))
 }
 
@@ -304,6 +309,89 @@ fn an_existing_table_decides_names_and_types() {
     ] {
         assert!(load(content, options).unwrap_err().contains(cause), "{cause}");
     }
+}
+
+#[test]
+fn a_file_without_a_position_loads_as_people_save_it() {
+    let clean = "day,shop,lon,takings\n2024-01-31,7,east,2.5\n2024-01-31,8,west,1.25\n";
+    assert_refused(clean, "", "name them with --lon and --lat, or give --no-position");
+    for content in [
+        clean,
+        &format!("Takings, by day\n\n{clean}"),
+        &format!("sep=,\nTakings,,,\n{}", clean.replace('\n', ",\r\n")),
+        &clean.replace(',', ";").replace('.', ","),
+        &format!("Takings\n{}", clean.replace(',', "\t")),
+    ] {
+        let rows =
+            "day:date|shop:int|lon:text|takings:float\n2024-01-31|7|east|2.5\n2024-01-31|8|west|1.25\n";
+        let keyed = loaded(content, "no-position id=shop,DAY");
+        assert_eq!((keyed.rows().as_str(), keyed.schema.position()), (rows, None), "{content}");
+        keyed.assert_note("the id is \"shop\", \"day\", of types int, date");
+        let derived = loaded(content, "no-position").rows();
+        let without_ids = derived.lines().map(|line| line.split_once('|').unwrap().1);
+        assert!(without_ids.eq(rows.lines()), "{content}");
+    }
+    assert!(loaded(",a\n0,5\n1,6\n", "no-position").rows().starts_with("id:text|column_1:int|a:int\n"));
+    assert_eq!(loaded("id,a\n1,\"1,2\"\n", "no-position").rows(), "id:int|a:text\n1|1,2\n");
+    assert_eq!(loaded("\"a,b\",c\n1,2\n", "no-position id=a,b").schema.primary_key().len(), 1);
+    assert_refused("a;b\n2,5;1.234\n", "no-position b:float", "could have a thousands separator");
+    assert_refused(clean, "no-position id=day,Day", "--id names \"Day\" twice");
+    assert_refused(collection(&[r#""id":1"#]), "no-position", "do not apply");
+}
+
+#[test]
+fn composite_ids_repeat_only_if_every_part_does() {
+    let content = "a,b,x,y\n1,2,0,0\n2,1,0,0\n1,1,0,0\n12,x,0,0\n1,2x,0,0\n2,1,0,0\n1,2,5,5\n";
+    let result = loaded(content, "id=a,b");
+    assert_eq!((result.counts(), result.schema.position().is_some()), ([7, 5, 1, 1], true));
+    result.assert_note("id \"1\", \"2\" is on line 2 and on line 8");
+    let refusal = load_path(saved(content).path(), "", Some(&result.schema)).err().unwrap();
+    assert!(refusal.contains("give --id \"a,b\" to keep the last row"), "{refusal}");
+    assert_eq!(loaded("x,y\n0,1\n-0,1.0\n1,0\n", "id=x,y").counts(), [3, 2, 0, 1]);
+    assert_refused("a,b,x,y\n1,,0,0\n", "id=a,b", "line 2: a part of the id, \"b\", is empty");
+}
+
+#[test]
+fn a_declared_table_is_filled_by_name() {
+    let (int, price) = (DataType::Int, DataType::Decimal { scale: 2 });
+    let columns =
+        [("day", DataType::Date), ("sale", int), ("line", int), ("price", price), ("x", int), ("y", int)];
+    let schema = Schema::declare(columns).id(["sale", "line"]).row_key(["day"]).build().unwrap();
+    let load = |content, options| {
+        load_path(saved(content).path(), options, Some(&schema)).map(|result| result.rows())
+    };
+    let expected = "day:date|sale:int|line:int|price:decimal(2)|x:int|y:int\nNULL|7|1|2.50|500|600\n";
+    for (content, options) in [
+        ("Sales, by line\nLINE,price,sale,x,y\n1,2.5,7,500,600\n", ""),
+        ("line,price,sale,x,y\n1,\"2,5\",7,500,600\n", "id=line,sale no-position"),
+        ("line,price,no,x,y\n1,2.5,7,500,600\n", "id=line,no"),
+        ("b,price,a,x,y\n1,2.5,7,500,600\n", "id=a,b"),
+    ] {
+        assert_eq!(load(content, options).as_deref(), Ok(expected), "{content}");
+    }
+    for (content, options, cause) in [
+        (
+            "sale,price\n7,1\n",
+            "",
+            "no column for the table's id, \"line\"; name those that hold \"sale\", \"line\"",
+        ),
+        ("sale,line\n7,1\n", "id=sale", "--id names 1 column, but the table's id is \"sale\", \"line\""),
+        ("sale,line,x,y\n7,1,2,3\n", "lon=x lat=y", "the table has no position"),
+        (
+            "sale,line,price\n7,1,2.555\n",
+            "",
+            "line 2: column \"price\": \"2.555\" is not a number with at most 2",
+        ),
+        ("sale,line,cost\n7,1,2\n", "", "the table has no column \"cost\""),
+    ] {
+        let message = load(content, options).unwrap_err();
+        assert!(message.contains(cause), "{message}");
+    }
+    let by_city =
+        Schema::declare([("id", int), ("city", DataType::Text)]).id(["id"]).row_key(["city"]).build();
+    let long = saved(format!("id,city\n1,{}\n", "a".repeat(1025)));
+    let message = load_path(long.path(), "", by_city.ok().as_ref()).err().unwrap();
+    assert!(message.contains("line 2: column \"city\" is over the limit of 1024 bytes"), "{message}");
 }
 
 #[test]

@@ -12,16 +12,18 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 const HEADER_RECORDS_MAX: usize = 50;
 
 pub(super) struct Dialect {
-    separators: Separators,
+    pub(super) separators: Separators,
     pub(super) names: Vec<String>,
     header_line: u64,
     /// The records above the header.
     titles: usize,
+    /// Whether it has the shape of a header for the record below it.
+    heads_next: bool,
 }
 
 impl Dialect {
-    /// Takes the first record that `is_header` accepts under some delimiter. Failing that, it takes the widest,
-    /// so that the user can be shown the columns.
+    /// Takes the first record that `is_header` accepts under some delimiter. Failing that, it takes the first
+    /// that has the shape of a header, or else the widest.
     pub(super) fn detect(head: &[u8], is_header: impl Fn(&[String]) -> bool) -> Result<Self, InputError> {
         let count = |ending: u8| head.iter().filter(|&&byte| byte == ending).count();
         let returns_end_lines =
@@ -33,7 +35,8 @@ impl Dialect {
         }
         let rank = |dialect: &Self| {
             let accepted = is_header(&dialect.names);
-            (!accepted, if accepted { dialect.header_line } else { 0 }, usize::MAX - filled(&dialect.names))
+            let line = if accepted || dialect.heads_next { dialect.header_line } else { u64::MAX };
+            (!accepted, line, usize::MAX - filled(&dialect.names))
         };
         candidates
             .into_iter()
@@ -58,8 +61,15 @@ impl Dialect {
             };
             let names: Vec<_> =
                 records.spans.iter().map(|(span, _)| text[span.clone()].trim().into()).collect();
+            if let Some(above) = candidates.last_mut().filter(|above| above.titles + 1 == titles) {
+                // A title fills few of the fields, and a header may leave a few blank.
+                let (own, below) = (spanned(&above.names), spanned(&names));
+                above.heads_next =
+                    own > 1 && 2 * own > below && own <= names.len() && below <= above.names.len();
+            }
             if candidates.last().is_none_or(|above| filled(&above.names) < filled(&names)) {
-                candidates.push(Self { separators, names, header_line: records.first_line, titles });
+                let (header_line, heads_next) = (records.first_line, false);
+                candidates.push(Self { separators, names, header_line, titles, heads_next });
             }
         }
         Ok(candidates)
@@ -76,7 +86,7 @@ impl Dialect {
             records.advance()?;
         }
         // A delimiter at the end of the header, or of a row, adds no field that the other must have.
-        let named = self.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let named = spanned(&self.names);
         loop {
             let row = match records.advance()? {
                 Step::End => return Ok(()),
@@ -105,6 +115,11 @@ impl Dialect {
             visit(Place { line: records.first_line, feature: None }, row)?;
         }
     }
+}
+
+/// How many fields there are, less the empty ones at the end.
+fn spanned(names: &[String]) -> usize {
+    names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
 }
 
 fn filled(names: &[String]) -> usize {

@@ -149,6 +149,10 @@ impl Source {
         matches!(self.syntax, Syntax::GeoJson)
     }
 
+    pub(crate) fn is_comma_separated(&self) -> bool {
+        matches!(&self.syntax, Syntax::Delimited(dialect) if dialect.separators.field == b',')
+    }
+
     /// The columns that are known at the first row.
     pub(crate) fn names(&self) -> Vec<String> {
         match &self.syntax {
