@@ -1,6 +1,7 @@
 //! Tests of the whole product: real node processes, driven through the CLI and the client.
 //! They are one binary, as linking is slow. Those that read `../shared` are ignored unless asked for.
 
+mod advice;
 mod commands;
 mod geometry;
 mod harness;

@@ -1,7 +1,8 @@
 //! Proposes a row key and column families for a table, from the queries that read it.
 //!
 //! [`advise`] works on a plain description, the [`Workload`], and does no I/O. [`read_sql`] makes one from
-//! `CREATE TABLE` statements and queries. `docs/advisor.md` gives the rules as users see them.
+//! `CREATE TABLE` statements and queries, and [`live`] from a table in a cluster, to which it can also apply
+//! the advice. `docs/advisor.md` gives the rules as users see them.
 //!
 //! ```
 //! use ninecell_advisor::{Settings, SqlFile, SqlOptions, advise, read_sql};
@@ -23,6 +24,7 @@ mod cost;
 mod error;
 mod families;
 mod limits;
+pub mod live;
 mod report;
 mod row_key;
 mod sql;
@@ -31,7 +33,7 @@ mod tests;
 mod workload;
 
 pub use advice::{Advice, Layout, Reading, Settings, advise};
-pub use cost::{Cost, Disk};
+pub use cost::{Cost, Disk, Model, Store};
 pub use error::InputError;
 pub use families::{Algorithm, Mode, Skipped};
 pub use row_key::{Effect, RowKey};

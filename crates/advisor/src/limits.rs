@@ -11,6 +11,8 @@ pub(crate) const COLUMNS_MAX: usize = 1_000;
 const NAME_BYTES_MAX: usize = 255;
 /// The widest column, in bytes.
 pub(crate) const WIDTH_BYTES_MAX: u64 = 256 << 10;
+/// From one bit to the widest.
+pub(crate) const WIDTHS_BYTES: RangeInclusive<f64> = 0.125..=WIDTH_BYTES_MAX as f64;
 /// The largest table. With the bounds on weights and on the disk, it keeps a cost within 128 bits.
 pub(crate) const TABLE_BYTES_MAX: u64 = 1 << 50;
 /// The most that the weights of a workload may add up to.
@@ -40,9 +42,12 @@ pub(crate) fn check_range<T: PartialOrd + Display>(
 }
 
 /// Reports print names as they are, so one may not command the terminal or reorder a line.
+pub(crate) fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 pub(crate) fn check_name(name: &str) -> Result<()> {
-    let is_layout = |c| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if name.chars().any(|c| c.is_control() || is_layout(c)) {
+    if name.contains(is_unprintable) {
         return Err(invalid!("the name \"{:.80}\" has a control character", name.escape_debug().to_string()));
     }
     check_range("the length of a name in bytes", name.len(), 1..=NAME_BYTES_MAX)

@@ -10,6 +10,8 @@ use crate::{Bound, Filters, KeyPart, Query, Table, Workload};
 pub struct RowKey {
     /// The whole key, in order.
     pub parts: Vec<KeyPart>,
+    /// Whether the table has this key already.
+    pub is_present: bool,
     /// Each filtered part with the weight of the queries that filter it, heaviest first.
     pub ranking: Vec<(KeyPart, u64)>,
     /// What the key does to each query of the workload, in order.
@@ -46,7 +48,13 @@ impl RowKey {
         let effects = queries.iter().map(effect).collect();
         let concentrates_writes =
             matches!(parts.first(), Some(&KeyPart::Column(index)) if table.column(index).rises);
-        Self { parts, ranking, effects, concentrates_writes }
+        Self { is_present: parts == present, parts, ranking, effects, concentrates_writes }
+    }
+
+    /// The fewest first parts that the primary key completes to the whole.
+    pub(crate) fn leading(&self, table: &Table) -> &[KeyPart] {
+        let mut prefixes = (0..self.parts.len()).map(|length| &self.parts[..length]);
+        prefixes.find(|prefix| complete(prefix.to_vec(), table) == self.parts).unwrap_or(&self.parts)
     }
 }
 

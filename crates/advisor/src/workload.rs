@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::error::{Result, invalid};
-use crate::limits::{COLUMNS_MAX, TABLE_BYTES_MAX, WEIGHT_MAX, WIDTH_BYTES_MAX, check_name, check_range};
+use crate::limits::{COLUMNS_MAX, TABLE_BYTES_MAX, WEIGHT_MAX, WIDTHS_BYTES, check_name, check_range};
 
 /// A column's place in its table, from zero.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +35,8 @@ pub struct Table {
     pub primary_key: Vec<ColumnIndex>,
     /// The parts that come before the id in its present row key, against which queries gain or lose.
     pub leading: Vec<KeyPart>,
+    /// Its present families in canonical order, if it exists in a cluster.
+    pub families: Option<Vec<Columns>>,
     /// How many rows it has.
     pub rows: u64,
 }
@@ -44,8 +46,8 @@ pub struct Table {
 pub struct Column {
     /// Its name.
     pub name: String,
-    /// The mean size of a value.
-    pub width_bytes: u64,
+    /// The mean size of a value. Packed columns often take less than a byte.
+    pub width_bits: u64,
     /// Whether new rows tend to have the highest values, as with a time or a counter.
     pub rises: bool,
 }
@@ -81,6 +83,18 @@ pub enum Bound {
     Equal,
 }
 
+impl Column {
+    /// The width of values that take `bytes` on average: the nearest whole number of bits, and at least one.
+    pub(crate) fn bits(bytes: f64) -> u64 {
+        ((8.0 * bytes).round() as u64).max(1)
+    }
+
+    /// The mean size of a value, in bytes.
+    pub fn width_bytes(&self) -> f64 {
+        self.width_bits as f64 / 8.0
+    }
+}
+
 impl Table {
     /// The column at `index`.
     pub fn column(&self, index: ColumnIndex) -> &Column {
@@ -103,23 +117,34 @@ impl Table {
         (0..self.columns.len()).map(ColumnIndex)
     }
 
-    pub(crate) fn width_bytes(&self, columns: &Columns) -> u64 {
-        columns.iter().map(|&index| self.column(index).width_bytes).sum()
+    pub(crate) fn members<'a>(&'a self, columns: &'a Columns) -> impl Iterator<Item = &'a Column> {
+        columns.iter().map(|&index| self.column(index))
     }
 
-    pub(crate) fn row_bytes(&self) -> u64 {
-        self.columns.iter().map(|column| column.width_bytes).sum()
+    pub(crate) fn width_bits(&self, columns: &Columns) -> u64 {
+        self.members(columns).map(|column| column.width_bits).sum()
+    }
+
+    pub(crate) fn row_bits(&self) -> u64 {
+        self.columns.iter().map(|column| column.width_bits).sum()
     }
 
     pub(crate) fn check(&self) -> Result<()> {
         check_name(&self.name)?;
         check_range("the number of columns", self.columns.len(), 1..=COLUMNS_MAX)?;
-        for Column { name, width_bytes, .. } in &self.columns {
+        for column @ Column { name, .. } in &self.columns {
             check_name(name)?;
-            check_range(format_args!("the width of {name:?} in bytes"), *width_bytes, 1..=WIDTH_BYTES_MAX)?;
+            check_range(format_args!("the width of {name:?} in bytes"), column.width_bytes(), WIDTHS_BYTES)?;
+        }
+        if let Some(families) = &self.families {
+            let mut grouped: Vec<_> = families.iter().flatten().copied().collect();
+            grouped.sort_unstable();
+            if !grouped.into_iter().eq(self.indexes()) {
+                return Err(invalid!("each column must be in exactly one of the present families"));
+            }
         }
         self.check_parts(self.primary_key.iter().copied().map(KeyPart::Column).chain(self.leading.clone()))?;
-        check_range("the number of rows", self.rows, 1..=TABLE_BYTES_MAX / self.row_bytes())
+        check_range("the number of rows", self.rows, 1..=8 * TABLE_BYTES_MAX / self.row_bits())
     }
 
     fn check_parts(&self, mut parts: impl Iterator<Item = KeyPart>) -> Result<()> {

@@ -16,9 +16,11 @@ mod search;
 
 use std::fmt;
 use std::num::NonZeroUsize;
+use std::str::FromStr;
 
 use self::search::Search;
-use crate::{Columns, Settings, Workload};
+use crate::error::invalid;
+use crate::{Columns, InputError, Settings, Workload};
 
 /// A source of a layout.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,6 +41,8 @@ pub enum Algorithm {
     Row,
     /// A family for each column, for comparison. It ignores the cap on families.
     Column,
+    /// The families that a table in a cluster has now. It ignores the cap too.
+    Present,
 }
 
 /// Which form of Navathe, O2P and HYRISE to run.
@@ -67,7 +71,7 @@ pub enum Skipped {
 
 impl Algorithm {
     /// All of them, in the order of reports.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::AutoPart,
         Self::HillClimb,
         Self::O2P,
@@ -76,16 +80,18 @@ impl Algorithm {
         Self::Optimum,
         Self::Row,
         Self::Column,
+        Self::Present,
     ];
 
     /// The families, in canonical order.
     pub(crate) fn run(self, workload: &Workload, settings: &Settings) -> Result<Vec<Columns>, Skipped> {
-        let search = &Search::new(workload, settings.disk, self.steps_max());
+        let search = &Search::new(workload, settings.model, self.steps_max());
         let cap = settings.families_max.map_or(usize::MAX, NonZeroUsize::get);
         let row = || Ok(vec![workload.table.indexes().collect()]);
         let mut groups = match self {
             Self::Column => return Ok(workload.table.indexes().map(|column| [column].into()).collect()),
             Self::Row => return row(),
+            Self::Present => return workload.table.families.clone().map_or_else(row, Ok),
             _ if search.weights.is_empty() || workload.table.columns.len() == 1 => return row(),
             Self::AutoPart => auto_part::run(search)?,
             Self::HillClimb => hill_climb::run(search)?,
@@ -122,6 +128,18 @@ impl fmt::Display for Algorithm {
             Self::Optimum => "Optimum",
             Self::Row => "Row",
             Self::Column => "Column",
+            Self::Present => "Present",
+        })
+    }
+}
+
+impl FromStr for Algorithm {
+    type Err = InputError;
+
+    fn from_str(name: &str) -> Result<Self, InputError> {
+        let found = Self::ALL.into_iter().find(|known| known.to_string().eq_ignore_ascii_case(name));
+        found.ok_or_else(|| {
+            invalid!("expected one of {}", Self::ALL.map(|known| known.to_string()).join(", "))
         })
     }
 }

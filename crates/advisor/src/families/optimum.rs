@@ -34,7 +34,7 @@ pub(super) fn run(search: &Search, cap: usize) -> Result<Vec<Group>, Skipped> {
         pieces.push(search.join(&unused));
     }
     let narrowest = pieces.iter().map(|piece| piece.width).min().unwrap_or_default();
-    let floor = search.tariff.floor(narrowest, search.table.row_bytes());
+    let floor = search.tariff.floor(narrowest, pieces.iter().map(|piece| piece.width).sum());
     let best = hill_climb::enforce_cap(search, hill_climb::climb(search, pieces.clone())?, cap)?;
     let mut tree = Tree { search, cap, floor, best_cost: search.price(&best)?, best };
     tree.explore(&mut Vec::new(), &pieces)?;

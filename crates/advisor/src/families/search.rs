@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::Skipped;
 use super::query_set::QuerySet;
 use crate::cost::Tariff;
-use crate::{Columns, Cost, Disk, Table, Workload};
+use crate::{Columns, Cost, Model, Table, Workload};
 
 /// The steps that pricing one family for one query counts as. Most of its time goes on three divisions.
 pub(super) const PRICING_STEPS: usize = 4;
@@ -32,7 +32,7 @@ pub(super) struct Group {
 }
 
 impl<'a> Search<'a> {
-    pub(super) fn new(Workload { table, queries }: &'a Workload, disk: Disk, steps_max: u64) -> Self {
+    pub(super) fn new(Workload { table, queries }: &'a Workload, model: Model, steps_max: u64) -> Self {
         let mut distinct = BTreeMap::new();
         for query in queries.iter().filter(|query| !query.columns.is_empty()) {
             *distinct.entry(&query.columns).or_default() += query.weight;
@@ -41,7 +41,7 @@ impl<'a> Search<'a> {
         for (query, columns) in distinct.keys().enumerate() {
             columns.iter().for_each(|column| users[column.0].insert(query));
         }
-        let (tariff, weights) = (Tariff::new(disk, table.rows), distinct.into_values().collect());
+        let (tariff, weights) = (Tariff::new(model, table.rows), distinct.into_values().collect());
         Self { table, tariff, weights, users, steps_left: Cell::new(steps_max) }
     }
 
@@ -53,7 +53,7 @@ impl<'a> Search<'a> {
 
     pub(super) fn group(&self, columns: Columns) -> Group {
         let readers = self.any_of(columns.iter().map(|column| &self.users[column.0]));
-        Group { width: self.table.width_bytes(&columns), readers, columns }
+        Group { width: self.tariff.width(self.table.members(&columns)), readers, columns }
     }
 
     pub(super) fn groups(&self, families: Vec<Columns>) -> Vec<Group> {

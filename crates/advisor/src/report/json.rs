@@ -13,9 +13,14 @@ impl Advice<'_> {
         let skipped = self.skipped.iter().map(
             |(algorithm, reason)| json!({"algorithm": algorithm.to_string(), "reason": reason.to_string()}),
         );
+        let queries = self.workload.queries.iter().map(|query| {
+            let (columns, filters) = (table.names(&query.columns), self.filter_names(query));
+            json!({"name": query.name, "weight": query.weight, "columns": columns, "filters": filters})
+        });
         json!({
             "table": table.name,
             "rows": table.rows,
+            "queries": Value::from_iter(queries),
             "row_key": self.key_names(),
             "filters": Value::from_iter(filters),
             "gains": self.affected(Effect::Gains),

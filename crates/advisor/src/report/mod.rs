@@ -4,11 +4,15 @@ mod grid;
 mod json;
 mod text;
 
-use crate::{Advice, Effect};
+use crate::{Advice, Effect, Query};
 
 impl Advice<'_> {
     fn key_names(&self) -> Vec<&str> {
         self.row_key.parts.iter().map(|&part| self.workload.table.part_name(part)).collect()
+    }
+
+    fn filter_names(&self, query: &Query) -> Vec<&str> {
+        query.filters.keys().map(|&part| self.workload.table.part_name(part)).collect()
     }
 
     /// The names of the queries on which the row key has `effect`.

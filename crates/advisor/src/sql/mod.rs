@@ -21,7 +21,7 @@ use self::resolve::Resolver;
 use self::schema::Schema;
 use self::statements::Piece;
 use crate::error::{Result, invalid};
-use crate::{InputError, Query, Workload};
+use crate::{Columns, InputError, Query, Table, Workload};
 
 /// What SQL files leave unsaid.
 #[derive(Debug, Clone, PartialEq)]
@@ -44,7 +44,7 @@ impl Default for SqlOptions {
 #[derive(Debug, Clone, PartialEq)]
 pub struct WidthOverride {
     column: String,
-    bytes: u64,
+    bytes: f64,
 }
 
 impl FromStr for WidthOverride {
@@ -53,8 +53,10 @@ impl FromStr for WidthOverride {
     fn from_str(text: &str) -> Result<Self> {
         let parts = text.rsplit_once('=');
         parts
-            .and_then(|(column, bytes)| Some(Self { column: column.into(), bytes: bytes.parse().ok()? }))
-            .ok_or_else(|| invalid!("expected COL=BYTES, such as comment=27"))
+            .and_then(|(column, bytes)| {
+                Some(Self { column: column.into(), bytes: bytes.parse().ok().filter(|&bytes| bytes > 0.0)? })
+            })
+            .ok_or_else(|| invalid!("expected COL=BYTES, with a size above zero, such as comment=27.5"))
     }
 }
 
@@ -64,8 +66,20 @@ pub fn read_sql(
     queries: &SqlFile,
     options: &SqlOptions,
 ) -> Result<(Workload, Vec<String>)> {
-    let declared = Schema::read(schema, options)?;
-    let mut resolver = Resolver::new(&declared);
+    read_queries(&Schema::read(schema, options)?, queries)
+}
+
+/// As [`read_sql`], for a table that is described already. `position` has its coordinates, if any.
+pub(crate) fn read_sql_on(
+    table: Table,
+    position: Columns,
+    queries: &SqlFile,
+) -> Result<(Workload, Vec<String>)> {
+    read_queries(&Schema::of(table, position), queries)
+}
+
+fn read_queries(declared: &Schema, queries: &SqlFile) -> Result<(Workload, Vec<String>)> {
+    let mut resolver = Resolver::new(declared);
     for (place, view) in &declared.views {
         resolver.create_view(view).map_err(|error| error.at(place))?;
     }

@@ -10,7 +10,7 @@ use sqlparser::ast::{
 use super::scope::{Name, Output, Shape, Source};
 use super::{SqlFile, SqlOptions, WidthOverride, statements, types};
 use crate::error::{Result, invalid};
-use crate::{ColumnIndex, Columns, Table};
+use crate::{Column, ColumnIndex, Columns, Table};
 
 /// The names by which a pair of columns is known as a position.
 const COORDINATES: [[&str; 2]; 4] =
@@ -51,15 +51,24 @@ impl Schema {
         let table = describe(chosen, options)
             .map_err(|error| error.at(format_args!("{}, table {}", file.name, Name::last(&chosen.name))))?;
         let position = position(chosen, &table);
-        let mut shapes: BTreeMap<_, _> =
-            tables.iter().map(|(name, other)| (name.clone(), Rc::new(shape(other, |_| None)))).collect();
-        let mut own = shape(chosen, |index| Some(Source::Column(index)));
+        let mut schema = Self { views, ..Self::of(table, position) };
+        for (name, other) in tables {
+            let names = other.columns.iter().map(|column| column.name.value.as_str());
+            schema.shapes.entry(name).or_insert_with(|| Rc::new(shape(names, |_| None)));
+        }
+        Ok(schema)
+    }
+
+    /// A schema of this table alone.
+    pub(super) fn of(table: Table, position: Columns) -> Self {
+        let names = table.columns.iter().map(|column| column.name.as_str());
+        let mut own = shape(names, |index| Some(Source::Column(index)));
         own.usage.reads_table = true;
         if position.len() == 2 && find(&table, "geom").is_err() {
             own.outputs.push(Output { name: Some(Name::new("geom")), source: Some(Source::Position) });
         }
-        shapes.insert(Name::last(&chosen.name), Rc::new(own));
-        Ok(Self { table, position, shapes, views })
+        let shapes = [(Name::new(&table.name), Rc::new(own))].into();
+        Self { table, position, shapes, views: Vec::new() }
     }
 }
 
@@ -90,6 +99,7 @@ fn describe(definition: &CreateTable, options: &SqlOptions) -> Result<Table> {
         columns: definition.columns.iter().map(types::column).collect(),
         primary_key: Vec::new(),
         leading: Vec::new(),
+        families: None,
         rows: options.rows,
     };
     table.check()?;
@@ -101,7 +111,7 @@ fn describe(definition: &CreateTable, options: &SqlOptions) -> Result<Table> {
     }
     for WidthOverride { column, bytes } in &options.widths {
         let index = find(&table, column).map_err(|error| error.at("--width"))?;
-        table.columns[index.0].width_bytes = *bytes;
+        table.columns[index.0].width_bits = Column::bits(*bytes);
     }
     table.primary_key = primary_key(definition, &table)?;
     table.check()?;
@@ -132,12 +142,10 @@ fn position(definition: &CreateTable, table: &Table) -> Columns {
     geometry.or_else(|| COORDINATES.iter().find_map(pair)).unwrap_or_default()
 }
 
-fn shape(definition: &CreateTable, source: impl Fn(ColumnIndex) -> Option<Source>) -> Shape {
-    let outputs = definition.columns.iter().enumerate().map(|(index, column)| Output {
-        name: Some(Name::new(&column.name.value)),
-        source: source(ColumnIndex(index)),
-    });
-    Shape { outputs: outputs.collect(), is_open: definition.columns.is_empty(), ..Shape::default() }
+fn shape<'a>(names: impl Iterator<Item = &'a str>, source: impl Fn(ColumnIndex) -> Option<Source>) -> Shape {
+    let output = |(index, name)| Output { name: Some(Name::new(name)), source: source(ColumnIndex(index)) };
+    let outputs: Vec<_> = names.enumerate().map(output).collect();
+    Shape { is_open: outputs.is_empty(), outputs, ..Shape::default() }
 }
 
 fn find(table: &Table, name: &str) -> Result<ColumnIndex> {

@@ -11,7 +11,7 @@ const UNSIZED_BYTES: u64 = 32;
 /// The widths of `int`, `decimal`, `date` and text are the paper's, so that its figures can be reproduced.
 pub(super) fn column(definition: &ColumnDef) -> Column {
     let (name, size) = name_and_size(definition);
-    let width_bytes = match name.as_str() {
+    let bytes = match name.as_str() {
         "bool" | "boolean" | "tinyint" => 1,
         "smallint" | "int2" | "smallserial" => 2,
         "int" | "integer" | "int4" | "mediumint" | "serial" | "real" | "float4" => 4,
@@ -34,7 +34,7 @@ pub(super) fn column(definition: &ColumnDef) -> Column {
     });
     let rises =
         is_counter || name.ends_with("serial") || name.starts_with("date") || name.starts_with("timestamp");
-    Column { name: definition.name.value.clone(), width_bytes, rises }
+    Column { name: definition.name.value.clone(), width_bits: 8 * bytes, rises }
 }
 
 pub(super) fn is_geometry(definition: &ColumnDef) -> bool {

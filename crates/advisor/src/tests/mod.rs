@@ -24,5 +24,5 @@ fn trips(queries: &str) -> Workload {
 
 #[track_caller]
 fn layout<'a>(advice: &'a Advice, algorithm: Algorithm) -> &'a Layout {
-    advice.layouts.iter().find(|layout| layout.algorithm == algorithm).unwrap()
+    advice.layout(algorithm).unwrap()
 }

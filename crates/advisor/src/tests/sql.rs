@@ -115,7 +115,7 @@ fn a_dump_gives_widths_keys_and_views() {
         alter table only public.trips add constraint pk primary key (user, n);";
     let (workload, _) = read(schema, "select user from recent where spot && $1").unwrap();
     let columns: Vec<_> =
-        workload.table.columns.iter().map(|column| (column.width_bytes, column.rises)).collect();
+        workload.table.columns.iter().map(|column| (column.width_bits / 8, column.rises)).collect();
     assert_eq!(
         columns,
         [(4, true), (9, false), (8, true), (32, false), (1, false), (16, false), (16, false)]

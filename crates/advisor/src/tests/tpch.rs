@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use serde_json::{Value, json};
 
 use super::{layout, lineitem};
-use crate::{Algorithm, Disk, Mode, Settings, advise};
+use crate::{Algorithm, Disk, Mode, Model, Settings, advise};
 
 fn settings(mode: Mode) -> Settings {
     Settings { mode, ..Settings::default() }
@@ -64,7 +64,8 @@ fn every_published_figure_comes_out() {
         (Mode::Published, other_disk, "cost_seconds_alternative_disk"),
         (Mode::Corrected, Disk::default(), "cost_seconds"),
     ] {
-        let report = advise(&workload, &Settings { disk, ..settings(mode) }).unwrap().to_json();
+        let report =
+            advise(&workload, &Settings { model: Model::Disk(disk), ..settings(mode) }).unwrap().to_json();
         assert_eq!((&report["row_key"], &report["skipped"]), (&known["row_key"], &json!([])));
         for found in report["layouts"].as_array().unwrap() {
             let name = found["algorithm"].as_str().unwrap();

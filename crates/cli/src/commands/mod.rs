@@ -31,7 +31,7 @@ pub enum Command {
     /// Create, inspect, alter and drop tables
     #[command(subcommand)]
     Table(table::Command),
-    /// Load points from a CSV, TSV or GeoJSON file, creating the table if needed
+    /// Load a CSV, TSV or GeoJSON file, creating the table if needed
     Import(import::Import),
     /// Store a whole row, in place of the one that its id has
     Put(row::Put),
@@ -46,7 +46,7 @@ pub enum Command {
     /// List and split the regions of a table
     #[command(subcommand)]
     Region(region::Command),
-    /// Propose a row key and column families from a schema and its queries; needs no cluster
+    /// Propose a row key and column families for a table, or for a schema in a file
     Advise(advise::Advise),
 }
 
@@ -90,7 +90,7 @@ impl Command {
             Self::Nearest(nearest) => on_this_thread(nearest.run(options)),
             Self::Within(within) => on_this_thread(within.run(options)),
             Self::Region(command) => on_this_thread(command.run(options)),
-            Self::Advise(advise) => advise.run(options),
+            Self::Advise(advise) => on_this_thread(advise.run(options)),
         }
     }
 }
