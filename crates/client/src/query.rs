@@ -59,7 +59,9 @@ impl<G> Query<G> {
     pub(crate) fn prepare(&self, mut plan: Plan) -> Result<Arc<Plan>> {
         let schema = self.table.schema();
         match &mut plan.goal {
-            Goal::Rows { area: area @ None, .. } | Goal::Count(area @ None) => {
+            Goal::Rows { area: area @ None, .. }
+            | Goal::Count(area @ None)
+            | Goal::Reduce { area: area @ None, .. } => {
                 *area = schema
                     .is_spatial()
                     .then(|| Bounds::of(plan.filter.as_ref(), schema).area(schema))

@@ -88,25 +88,30 @@ impl Query<Within> {
 
     /// The rows as they arrive, in bounded memory.
     pub fn stream(self) -> Records {
-        self.pages().map_ok(|page| stream::iter(page.records().map(Ok))).try_flatten().boxed()
+        pages(self.rows()).map_ok(|page| stream::iter(page.records().map(Ok))).try_flatten().boxed()
     }
 
     /// The same in columns, as [`Table::put_batch`] takes them. No batch is empty.
     pub fn batches(self) -> BoxStream<'static, Result<Batch>> {
-        self.pages().map_ok(|page| page.batch()).try_filter(|rows| ready(!rows.is_empty())).boxed()
+        pages(self.rows()).map_ok(|page| page.batch()).try_filter(|rows| ready(!rows.is_empty())).boxed()
     }
 
-    fn pages(self) -> impl Stream<Item = Result<Arc<Page>>> {
-        stream::try_unfold(self.rows(), |scan| async {
-            let mut scan = scan?;
-            Ok(scan.next_page().await?.map(|page| (page, Ok(scan))))
-        })
+    /// The rows of a plan that is prepared already.
+    pub(crate) fn planned(self, plan: Arc<Plan>) -> impl Stream<Item = Result<Batch>> {
+        pages(Ok(Scan::of(self, plan))).map_ok(|page| page.batch())
     }
 
     fn rows(self) -> Result<Scan> {
         let goal = Goal::Rows { area: self.goal.area.clone(), limit: self.goal.limit };
         Scan::new(self, goal)
     }
+}
+
+fn pages(scan: Result<Scan>) -> impl Stream<Item = Result<Arc<Page>>> {
+    stream::try_unfold(scan, |scan| async {
+        let mut scan = scan?;
+        Ok(scan.next_page().await?.map(|page| (page, Ok(scan))))
+    })
 }
 
 /// The spans of an area that have not been passed on yet, in key order.
@@ -119,9 +124,12 @@ struct Scan {
 
 impl Scan {
     fn new(query: Query<Within>, goal: Goal) -> Result<Self> {
-        let plan = query.plan(goal)?;
+        query.plan(goal).map(|plan| Self::of(query, plan))
+    }
+
+    fn of(query: Query<Within>, plan: Arc<Plan>) -> Self {
         let pieces = query.spans(&plan).into_iter().map(Piece::Open).collect();
-        Ok(Self { wanted: query.goal.limit, query, plan, pieces })
+        Self { wanted: query.goal.limit, query, plan, pieces }
     }
 
     async fn next_page(&mut self) -> Result<Option<Arc<Page>>> {

@@ -52,6 +52,9 @@ impl Op {
             Self::Column(_) | Self::Literal(_) | Self::Null(_) => 0,
             Self::Not | Self::Guard(_) | Self::IsNull | Self::Is(_) | Self::In(..) | Self::Like { .. } => 1,
             Self::Compare(_) | Self::Arithmetic(_) | Self::And | Self::Or => 2,
+            Self::Otherwise => 1,
+            Self::Choose => 3,
+            Self::Call(function) => function.operands(),
         }
     }
 }

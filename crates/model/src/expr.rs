@@ -25,7 +25,8 @@ pub enum Op {
     Null(DataType),
     /// Compares two values of one type, two numbers, or a date and a timestamp.
     Compare(Comparison),
-    /// Combines two numbers. Overflow and division by zero are errors.
+    /// Combines two numbers, moves a date by days, or counts the days between two. Overflow and
+    /// division by zero are errors.
     Arithmetic(Arithmetic),
     /// True if both conditions are, and false if either is, even beside NULL.
     And,
@@ -33,7 +34,7 @@ pub enum Op {
     Or,
     /// The opposite of a condition.
     Not,
-    /// Leaves a condition on the stack. While it is there, arithmetic skips the rows in which it has
+    /// Leaves a condition on the stack. While it is there, no step fails in the rows in which it has
     /// this value, so that the left side of `And` or `Or` keeps the right side from failing.
     Guard(bool),
     /// Whether a value is NULL. Never NULL itself.
@@ -49,6 +50,103 @@ pub enum Op {
         /// Whether a letter matches its other case too.
         ignore_case: bool,
     },
+    /// Leaves a value on the stack. While it is there, the guard beneath it has the opposite value.
+    /// `CASE WHEN c THEN a ELSE b END` is `c Is(true) Guard(false) a Otherwise b Choose`.
+    Otherwise,
+    /// Of a condition and two values of one type, the first value if it is true, and else the second.
+    Choose,
+    /// Applies a function.
+    Call(Function),
+}
+
+/// A function of values in one row.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Function {
+    /// Converts a value, rounding it if need be.
+    Cast {
+        /// The new type.
+        to: DataType,
+        /// A decimal with more digits than this is an error.
+        digits: u8,
+    },
+    /// Rounds a number to this many places, or before the point if that is negative.
+    Round(Rounding, i8),
+    /// A field of a timestamp, as a decimal.
+    Extract(Field),
+    /// The start of the year, hour or other period in which a timestamp lies.
+    Truncate(Field),
+    /// Moves a timestamp.
+    Shift(Interval),
+    /// Text in lower case.
+    Lower,
+    /// Text in upper case.
+    Upper,
+    /// The number of characters in text.
+    Length,
+    /// Of text, a position that counts from 1 and a length, those characters.
+    Substring,
+    /// Joins two texts.
+    Concat,
+}
+
+/// Where a number goes when it loses digits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Rounding {
+    /// To the nearest. A half goes away from zero, except that a float's goes to an even whole number.
+    Nearest,
+    /// Down.
+    Floor,
+    /// Up.
+    Ceiling,
+}
+
+/// A part of a timestamp in UTC.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Field {
+    /// The year.
+    Year,
+    /// 1 to 4.
+    Quarter,
+    /// 1 to 12.
+    Month,
+    /// The ISO week, which begins on Monday.
+    Week,
+    /// The day of the month.
+    Day,
+    /// 0 to 23.
+    Hour,
+    /// 0 to 59.
+    Minute,
+    /// The second, with its fraction.
+    Second,
+    /// 0 for Sunday to 6.
+    DayOfWeek,
+    /// 1 for Monday to 7.
+    IsoDayOfWeek,
+    /// 1 to 366.
+    DayOfYear,
+    /// Seconds since 1970.
+    Epoch,
+}
+
+/// A length of time. The months are added first, and stop at the last day of a shorter month.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Interval {
+    /// Whole months.
+    pub months: i32,
+    /// The rest. Every day has 24 hours in UTC.
+    pub microseconds: i64,
+}
+
+impl Function {
+    /// How many values it takes.
+    pub fn operands(self) -> usize {
+        match self {
+            Self::Substring => 3,
+            Self::Concat => 2,
+            _ => 1,
+        }
+    }
 }
 
 /// How two values are to be ordered.

@@ -15,6 +15,7 @@ mod key;
 mod keying;
 pub mod limits;
 mod packing;
+pub mod reduction;
 mod schema;
 #[cfg(test)]
 mod tests;

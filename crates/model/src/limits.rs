@@ -18,6 +18,10 @@ pub const WRITE_BYTES_MAX: usize = 4 << 20;
 pub const GET_IDS_MAX: usize = 128;
 /// The most decoded bytes in the answer to one nearest query.
 pub const NEAREST_BYTES_MAX: usize = 48 << 20;
+/// The longest filter or query in SQL, in bytes.
+pub const SQL_BYTES_MAX: usize = 1 << 20;
+/// The most bytes that a query holds of its groups, and of the rows that it sorts.
+pub const QUERY_BYTES_MAX: usize = 1 << 30;
 
 /// How many of the first `sizes` fill `bytes`: those that fit, and the one that passes it.
 pub fn filling(sizes: impl Iterator<Item = usize>, bytes: usize) -> usize {

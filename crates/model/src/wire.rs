@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::codec::Malformed;
 use crate::expr::Expr;
+use crate::reduction::Reduction;
 use crate::{
     Alteration, Batch, ColumnId, Epoch, Hold, InputError, Key, KeyPart, NodeId, Packed, Region, RegionId,
     Revision, Schema, Span, Table, TableId, TableMap,
@@ -256,6 +257,13 @@ pub enum Goal {
     },
     /// The number of rows, in an area or anywhere.
     Count(Option<Area>),
+    /// Groups of the rows, or those that sort first. Each page is reduced by itself.
+    Reduce {
+        /// Only the rows in this area.
+        area: Option<Area>,
+        /// What to make of them.
+        reduction: Reduction,
+    },
 }
 
 impl Goal {
@@ -263,7 +271,7 @@ impl Goal {
     pub fn area(&self) -> Option<&Area> {
         match self {
             Self::Nearest { .. } => None,
-            Self::Rows { area, .. } | Self::Count(area) => area.as_ref(),
+            Self::Rows { area, .. } | Self::Count(area) | Self::Reduce { area, .. } => area.as_ref(),
         }
     }
 }

@@ -7,6 +7,7 @@ use ninecell_model::wire::{Found, Goal, Plan, Usage};
 use ninecell_model::{Bounds, Hold, KeyPart, Schema, Span};
 
 use crate::nearest::nearest;
+use crate::reduce::Reducer;
 use crate::sieve::Sieve;
 use crate::within::{Wanted, within};
 use crate::{Scan, Stop};
@@ -38,6 +39,9 @@ impl<'a> Coprocessor<'a> {
             }
             Goal::Rows { limit, .. } => Wanted::Rows { columns, limit },
             Goal::Count(_) => Wanted::Count,
+            Goal::Reduce { ref reduction, .. } => {
+                Wanted::Reduced(Box::new(Reducer::new(reduction, columns, schema)?))
+            }
         };
         within(scan, sieve, span, self.shape.as_ref(), keys, wanted)
     }
@@ -48,6 +52,9 @@ pub fn usage(plan: &Plan, schema: &Schema) -> Usage {
     let is_spatial = plan.goal.area().is_some() || matches!(plan.goal, Goal::Nearest { .. });
     let mut columns = if matches!(plan.goal, Goal::Count(_)) { Vec::new() } else { plan.columns.clone() };
     columns.extend(plan.filter.iter().flat_map(|filter| filter.columns()));
+    if let Goal::Reduce { reduction, .. } = &plan.goal {
+        columns.extend(reduction.exprs().flat_map(|expr| expr.columns()));
+    }
     columns.extend(schema.position().filter(|_| is_spatial).into_iter().flat_map(<[_; 2]>::from));
     columns.sort_unstable();
     columns.dedup();

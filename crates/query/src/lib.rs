@@ -1,19 +1,22 @@
-//! Filters, and the coprocessor that runs beside the data. Storage is reached through [`Blocks`], and
+//! SQL, and the coprocessor that runs beside the data. Storage is reached through [`Blocks`], and
 //! nothing here does I/O.
 
 mod bitmap;
 mod coprocessor;
-mod filter;
+mod expr;
 mod meter;
 mod nearest;
+mod reduce;
 mod run;
 mod scan;
+mod select;
 mod sieve;
 mod within;
 
 pub use bitmap::Bitmap;
 pub use coprocessor::{Coprocessor, usage};
-pub use filter::{evaluate_filter, parse_filter};
+pub use expr::{evaluate_filter, parse_filter};
 pub use meter::{Meter, Pace, Stop};
 pub use run::{BlockIndex, Blocks, Run};
 pub use scan::{Place, Scan, Stretch};
+pub use select::{Finisher, Select, Statement};

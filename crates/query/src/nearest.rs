@@ -17,7 +17,7 @@ use ninecell_model::limits::{NEAREST_BYTES_MAX, NEAREST_MAX};
 use ninecell_model::wire::Found;
 use ninecell_model::{Batch, ColumnId, KeyPart, Schema, Span, invalid};
 
-use crate::sieve::Sieve;
+use crate::sieve::{Passed, Sieve};
 use crate::{Place, Scan, Stop, Stretch};
 
 const LEAF_ROWS: usize = 32;
@@ -28,7 +28,7 @@ const DISTANCE_WORK: usize = 10;
 
 struct Search<'a, 'b> {
     scan: &'a mut Scan<'b>,
-    sieve: Sieve<'a>,
+    sieve: Sieve,
     schema: &'a Schema,
     origin: Origin,
     k: usize,
@@ -42,7 +42,7 @@ struct Search<'a, 'b> {
 
 pub(crate) fn nearest<'a>(
     scan: &'a mut Scan<'_>,
-    sieve: Sieve<'a>,
+    sieve: Sieve,
     schema: &'a Schema,
     span: &Span,
     (point, k, radius_meters): (Point, usize, f64),
@@ -128,12 +128,15 @@ impl Search<'_, '_> {
             let step = self.scan.take_first(&mut rest, STEP_ROWS_MAX)?;
             let reach = self.origin.reach(self.bound_meters);
             let mut measured = 0;
-            let accept = |place, lon, lat| {
-                let meters = self.origin.distance_meters(lon, lat);
-                measured += 1;
-                if meters <= self.bound_meters {
-                    self.best.push((meters.to_bits(), place));
+            let accept = |passed: Passed<'_, '_>, lons: &[f64], lats: &[f64]| {
+                measured += passed.rows.len();
+                for (place, &row) in passed.places().zip(passed.rows) {
+                    let meters = self.origin.distance_meters(lons[row as usize], lats[row as usize]);
+                    if meters <= self.bound_meters {
+                        self.best.push((meters.to_bits(), place));
+                    }
                 }
+                Ok(())
             };
             self.sieve.by_position(self.scan, &step, |lon, lat| reach.may_contain(lon, lat), accept)?;
             self.scan.meter.charge(measured * DISTANCE_WORK)?;

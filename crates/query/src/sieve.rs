@@ -2,34 +2,64 @@
 
 use std::ops::Range;
 
-use ninecell_model::expr::Expr;
 use ninecell_model::wire::Plan;
 use ninecell_model::{Batch, ColumnId, InputError, Schema, invalid};
 
+use crate::expr::Program;
 use crate::run::{Block, Reader};
-use crate::{Place, Scan, Stop, Stretch, evaluate_filter};
+use crate::{Place, Scan, Stop, Stretch};
+
+/// A run in memory is one large block, which is worked on in slices that fit the processor's cache.
+const SLICE_ROWS_MAX: usize = 2_048;
+
+/// The rows of one block that passed.
+pub(crate) struct Passed<'a, 'b> {
+    run: usize,
+    reader: &'a mut Reader<'b>,
+    block: &'a Block,
+    /// The rows that were tested, counted from the start of the block.
+    tested: Range<usize>,
+    /// Those that passed, counted from the first that was tested.
+    pub(crate) rows: &'a [u32],
+}
+
+impl Passed<'_, '_> {
+    pub(crate) fn places(&self) -> impl Iterator<Item = Place> {
+        let (run, first) = (self.run, self.block.rows.start + self.tested.start);
+        self.rows.iter().map(move |&row| Place { run, row: first + row as usize })
+    }
+
+    /// Some columns of the rows that were tested.
+    pub(crate) fn columns(&mut self, columns: &[ColumnId]) -> Result<Batch, Stop> {
+        Ok(self.reader.columns(self.block, columns)?.slice(self.tested.clone()))
+    }
+}
 
 /// The tests of one plan.
-pub(crate) struct Sieve<'a> {
+pub(crate) struct Sieve {
     position: Option<(ColumnId, ColumnId)>,
-    filter: Option<(&'a Expr, Vec<ColumnId>)>,
+    filter: Option<(Program, Vec<ColumnId>)>,
     /// The work of testing one row, which grows with the filter.
     row_work: usize,
-    /// The rows of the current block that are still in the running.
+    /// The rows of the current block that are still in the running, counted from the first tested.
     survivors: Vec<u32>,
     /// How many rows had their position or their attributes read.
     pub(crate) examined: u64,
 }
 
-impl<'a> Sieve<'a> {
+impl Sieve {
     /// Checks that `plan` suits a table of this schema.
-    pub(crate) fn new(plan: &'a Plan, schema: &Schema) -> Result<Self, InputError> {
-        let filter = plan.filter.as_ref().map(|filter| (filter, filter.columns()));
+    pub(crate) fn new(plan: &Plan, schema: &Schema) -> Result<Self, InputError> {
+        let filter = plan
+            .filter
+            .as_ref()
+            .map(|filter| Program::new([filter]).map(|own| (own, filter.columns())))
+            .transpose()?;
         let mut named = plan.columns.iter().chain(filter.iter().flat_map(|(_, columns)| columns));
         if plan.columns.len() > schema.columns().len() || named.any(|&id| schema.get(id).is_none()) {
             return Err(invalid!("the query names columns that the table does not have"));
         }
-        let row_work = 1 + plan.filter.as_ref().map_or(0, |filter| filter.ops().len() / 2);
+        let row_work = 1 + filter.as_ref().map_or(0, |(filter, _)| filter.work());
         Ok(Self { position: schema.position(), filter, row_work, survivors: Vec::new(), examined: 0 })
     }
 
@@ -37,76 +67,73 @@ impl<'a> Sieve<'a> {
         self.filter.is_some()
     }
 
-    /// Passes on each live row of `stretch` that `is_placed` and the filter accept, with its position.
+    /// Passes on the live rows of `stretch` that `is_placed` and the filter accept, with the longitudes and
+    /// latitudes of those that were tested.
     #[inline]
     pub(crate) fn by_position(
         &mut self,
         scan: &mut Scan<'_>,
         stretch: &Stretch,
         mut is_placed: impl FnMut(f64, f64) -> bool,
-        mut accept: impl FnMut(Place, f64, f64),
+        mut accept: impl FnMut(Passed<'_, '_>, &[f64], &[f64]) -> Result<(), Stop>,
     ) -> Result<(), Stop> {
         let (lon, lat) = self.position.ok_or_else(|| invalid!("the table has no position"))?;
         each_block(scan, stretch, self.row_work, |run, reader, block, rows| {
             let (lons, lats) =
                 (reader.family(block.number, lon)?.clone(), reader.family(block.number, lat)?.clone());
-            let (lons, lats) = (lons.floats(lon), lats.floats(lat));
+            let (lons, lats) = (&lons.floats(lon)[rows.clone()], &lats.floats(lat)[rows.clone()]);
             // Every row is written and few are kept, which spares the loop a branch that it would mispredict.
             self.survivors.resize(rows.len(), 0);
             let mut kept = 0;
-            for (row, (&lon, &lat)) in rows.clone().zip(lons[rows.clone()].iter().zip(&lats[rows.clone()])) {
+            for (row, (&lon, &lat)) in lons.iter().zip(lats).enumerate() {
                 self.survivors[kept] = row as u32;
                 kept += usize::from(is_placed(lon, lat));
             }
             self.survivors.truncate(kept);
-            self.finish(reader, block, rows)?;
-            for row in self.survivors.iter().map(|&row| row as usize) {
-                accept(Place { run, row: block.rows.start + row }, lons[row], lats[row]);
-            }
-            Ok(())
+            self.finish(run, reader, block, rows)?.map_or(Ok(()), |passed| accept(passed, lons, lats))
         })
     }
 
-    /// Passes on each live row of `stretch` that the filter accepts.
+    /// Passes on the live rows of `stretch` that the filter accepts.
     pub(crate) fn anywhere(
         &mut self,
         scan: &mut Scan<'_>,
         stretch: &Stretch,
-        mut accept: impl FnMut(Place),
+        mut accept: impl FnMut(Passed<'_, '_>) -> Result<(), Stop>,
     ) -> Result<(), Stop> {
         each_block(scan, stretch, self.row_work, |run, reader, block, rows| {
             self.survivors.clear();
-            self.survivors.extend(rows.start as u32..rows.end as u32);
-            self.finish(reader, block, rows)?;
-            self.survivors
-                .iter()
-                .for_each(|&row| accept(Place { run, row: block.rows.start + row as usize }));
-            Ok(())
+            self.survivors.extend(0..rows.len() as u32);
+            self.finish(run, reader, block, rows)?.map_or(Ok(()), &mut accept)
         })
     }
 
-    /// Drops the survivors that are dead or that the filter rejects. All of them lie in `rows`.
-    fn finish(&mut self, reader: &mut Reader<'_>, block: &Block, rows: Range<usize>) -> Result<(), Stop> {
-        let first = block.rows.start;
-        let live = reader.run.live(&(first + rows.start..first + rows.end));
+    /// Drops the survivors that are dead or that the filter rejects, and gives the rest if there are any.
+    fn finish<'a, 'b>(
+        &'a mut self,
+        run: usize,
+        reader: &'a mut Reader<'b>,
+        block: &'a Block,
+        tested: Range<usize>,
+    ) -> Result<Option<Passed<'a, 'b>>, Stop> {
+        let (first, survivors) = (block.rows.start + tested.start, &mut self.survivors);
+        let live = reader.run.live(&(first..first + tested.len()));
         self.examined += live as u64;
-        if live < rows.len() {
-            self.survivors.retain(|&row| !reader.run.dead.contains(first + row as usize));
+        if live < tested.len() {
+            survivors.retain(|&row| !reader.run.dead.contains(first + row as usize));
         }
-        let Some((filter, columns)) = self.filter.as_ref().filter(|_| !self.survivors.is_empty()) else {
-            return Ok(());
-        };
-        let columns: Batch = reader.columns(block, columns)?;
-        match evaluate_filter(filter, &columns.slice(rows.clone())) {
-            Ok(passed) => self.survivors.retain(|&row| passed.value(row as usize - rows.start)),
+        if let Some((filter, columns)) = self.filter.as_ref().filter(|_| !survivors.is_empty()) {
             // A division by zero in a row that is dead or outside the area must not fail the query.
-            Err(_) => {
-                let passed = evaluate_filter(filter, &columns.take(&self.survivors))?;
-                let mut passed = passed.iter();
-                self.survivors.retain(|_| passed.next() == Some(true));
+            let passed =
+                filter.test(&reader.columns(block, columns)?.slice(tested.clone()), Some(survivors))?;
+            if survivors.len() < tested.len() {
+                survivors.retain(|&row| passed.value(row as usize));
+            } else if passed.count_set_bits() < tested.len() {
+                survivors.clear();
+                survivors.extend(passed.set_indices_u32());
             }
         }
-        Ok(())
+        Ok((!survivors.is_empty()).then_some(Passed { run, reader, block, tested, rows: survivors }))
     }
 }
 
@@ -123,7 +150,7 @@ fn each_block(
         let mut row = rows.start;
         while row < rows.end {
             let block = reader.block(row);
-            let end = block.rows.end.min(rows.end);
+            let end = block.rows.end.min(rows.end).min(row + SLICE_ROWS_MAX);
             visit(run, reader, &block, row - block.rows.start..end - block.rows.start)?;
             row = end;
         }

@@ -11,7 +11,8 @@ use ninecell_geo::{Cell, Locator, Overlap, Patch, Point, Shape};
 use ninecell_model::wire::Found;
 use ninecell_model::{ColumnId, Key, Span};
 
-use crate::sieve::Sieve;
+use crate::reduce::Reducer;
+use crate::sieve::{Passed, Sieve};
 use crate::{Place, Scan, Stop, Stretch};
 
 const PAGE_ROWS_MAX: usize = 32_768;
@@ -22,14 +23,16 @@ const PAGE_WORK_MAX: usize = 8_000_000;
 const STEP_ROWS_MAX: usize = 2_048;
 /// Cutting several runs at a key means reading keys, so work that needs no order takes longer steps.
 const UNORDERED_STEP_ROWS_MAX: usize = 65_536;
+/// A reduction begins with a short step, as it cannot tell yet how large its rows are.
+const FIRST_STEP_ROWS: usize = 128;
 const CELL_WORK: usize = 16;
 const LOCATE_WORK: usize = 32;
 
 /// What a walk does with the rows that match.
-#[derive(Clone, Copy)]
 pub(crate) enum Wanted<'a> {
     Count,
     Rows { columns: &'a [ColumnId], limit: u64 },
+    Reduced(Box<Reducer>),
 }
 
 /// What is left to decide about the positions of some rows.
@@ -44,7 +47,7 @@ enum Test<'a> {
 
 struct Walk<'a, 'b> {
     scan: &'a mut Scan<'b>,
-    sieve: Sieve<'a>,
+    sieve: Sieve,
     wanted: Wanted<'a>,
     work_max: usize,
     is_full: bool,
@@ -57,7 +60,7 @@ struct Walk<'a, 'b> {
 /// `keys` are those that can match, in order, unless the table is ordered by position.
 pub(crate) fn within<'a>(
     scan: &'a mut Scan<'_>,
-    sieve: Sieve<'a>,
+    sieve: Sieve,
     span: &Span,
     shape: Option<&Shape>,
     keys: Option<&[Span]>,
@@ -126,46 +129,70 @@ impl Walk<'_, '_> {
                 self.resume = self.scan.least_key(&rest, 0)?;
                 break;
             }
-            let is_unordered = matches!((self.wanted, &test), (Wanted::Count, Test::Nothing));
-            if is_unordered && !self.sieve.has_filter() {
+            let is_counting = matches!((&self.wanted, &test), (Wanted::Count, Test::Nothing));
+            if is_counting && !self.sieve.has_filter() {
                 self.scan.meter.charge(rest.len() / 256)?;
                 self.matched += self.scan.live(&rest) as u64;
                 break;
             }
-            let step = self
-                .scan
-                .take_first(&mut rest, if is_unordered { UNORDERED_STEP_ROWS_MAX } else { STEP_ROWS_MAX })?;
-            let from = self.places.len();
-            let mut accept = |place| self.places.push(place);
+            let step = self.step_rows(&test);
+            let step = self.scan.take_first(&mut rest, step)?;
+            let (from, meter) = (self.places.len(), self.scan.meter);
+            let mut accept = |mut passed: Passed<'_, '_>| {
+                self.matched += passed.rows.len() as u64;
+                match &mut self.wanted {
+                    Wanted::Count => {}
+                    Wanted::Rows { .. } => self.places.extend(passed.places()),
+                    Wanted::Reduced(reducer) => {
+                        meter.charge(passed.rows.len() * reducer.work())?;
+                        let columns = passed.columns(reducer.reads())?;
+                        reducer.add(&columns, passed.rows)?;
+                    }
+                }
+                Ok(())
+            };
             match &mut test {
                 Test::Patch(patch) => {
-                    self.scan.meter.charge(step.len() * patch.cost())?;
-                    self.sieve.by_position(
-                        self.scan,
-                        &step,
-                        |lon, lat| patch.contains(lon, lat),
-                        |place, _, _| accept(place),
-                    )?;
+                    meter.charge(step.len() * patch.cost())?;
+                    let is_placed = |lon, lat| patch.contains(lon, lat);
+                    self.sieve.by_position(self.scan, &step, is_placed, |passed, _, _| accept(passed))?;
                 }
                 Test::Scattered(locator) => {
-                    self.scan.meter.charge(step.len() * LOCATE_WORK)?;
+                    meter.charge(step.len() * LOCATE_WORK)?;
                     let is_placed =
                         |lon, lat| Point::new(lon, lat).is_ok_and(|point| locator.contains(point));
-                    self.sieve.by_position(self.scan, &step, is_placed, |place, _, _| accept(place))?;
+                    self.sieve.by_position(self.scan, &step, is_placed, |passed, _, _| accept(passed))?;
                 }
                 Test::Nothing => self.sieve.anywhere(self.scan, &step, accept)?,
             }
-            self.matched += (self.places.len() - from) as u64;
-            match self.wanted {
-                Wanted::Count => self.places.clear(),
+            self.is_full = match &self.wanted {
+                Wanted::Count => false,
                 Wanted::Rows { limit, .. } => {
                     self.scan.order(&mut self.places[from..])?;
-                    self.is_full = self.matched >= limit.min(PAGE_ROWS_MAX as u64);
+                    self.matched >= (*limit).min(PAGE_ROWS_MAX as u64)
                 }
-            }
+                Wanted::Reduced(reducer) => reducer.bytes() > PAGE_BYTES_MAX,
+            };
             self.is_full |= self.scan.meter.spent() > self.work_max;
         }
         Ok(())
+    }
+
+    /// How many rows of each run are taken before the page can end.
+    fn step_rows(&self, test: &Test<'_>) -> usize {
+        let most = if matches!(test, Test::Nothing) { UNORDERED_STEP_ROWS_MAX } else { STEP_ROWS_MAX };
+        match &self.wanted {
+            Wanted::Rows { .. } => STEP_ROWS_MAX,
+            Wanted::Count => most,
+            Wanted::Reduced(reducer) => {
+                let filling = PAGE_BYTES_MAX * self.matched.max(1) as usize / reducer.bytes().max(1);
+                let affordable = PAGE_WORK_MAX / reducer.work();
+                most.min(filling)
+                    .min(affordable)
+                    .min(FIRST_STEP_ROWS + 64 * self.sieve.examined as usize)
+                    .max(1)
+            }
+        }
     }
 
     fn finish(mut self, span: &Span) -> Result<Found, Stop> {
@@ -178,6 +205,8 @@ impl Walk<'_, '_> {
             if let Some(&first_left_out) = self.places.get(found.rows.len()) {
                 self.resume = Some(self.scan.key(first_left_out)?);
             }
+        } else if let Wanted::Reduced(reducer) = self.wanted {
+            found.rows = reducer.finish()?;
         }
         found.covered = Span { start: span.start.clone(), end: self.resume.or_else(|| span.end.clone()) };
         Ok(found)

@@ -7,6 +7,7 @@ mod import;
 mod query;
 mod region;
 mod row;
+mod sql;
 mod table;
 
 use std::path::PathBuf;
@@ -43,6 +44,8 @@ pub enum Command {
     Nearest(query::Nearest),
     /// Find or count the rows in a polygon, a box or a circle
     Within(query::Within),
+    /// Select, group and sort the rows of one table
+    Sql(sql::Sql),
     /// List and split the regions of a table
     #[command(subcommand)]
     Region(region::Command),
@@ -89,6 +92,7 @@ impl Command {
             Self::Delete(ids) => on_this_thread(ids.delete(options)),
             Self::Nearest(nearest) => on_this_thread(nearest.run(options)),
             Self::Within(within) => on_this_thread(within.run(options)),
+            Self::Sql(sql) => on_this_thread(sql.run(options)),
             Self::Region(command) => on_this_thread(command.run(options)),
             Self::Advise(advise) => on_this_thread(advise.run(options)),
         }

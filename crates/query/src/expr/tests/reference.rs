@@ -121,7 +121,11 @@ fn calculate(a: &Datum, op: char, b: &Datum) -> Datum {
     strict(a, b, || match (a, b, common(a, b)) {
         _ if "/%".contains(op) && b.float() == 0.0 => Fault,
         (Int(_), Int(_), Some((a, b, _))) => apply!(a, b).try_into().map_or(Fault, Int),
-        (.., Some((a, b, _))) if op == '/' => Float(a as f64 / b as f64),
+        (.., Some((a, b, places))) if op == '/' => {
+            let places = places.max(12);
+            let doubled = 2 * a * 10i128.pow(places) / b;
+            Exact((doubled + doubled.signum()) / 2, places)
+        }
         (.., Some(_)) if op == '*' => {
             let ((a, a_places), (b, b_places)) = (a.exact().unwrap(), b.exact().unwrap());
             Exact(a * b, a_places + b_places)

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arrow_array::UInt64Array;
 use fastrand::Rng;
-use ninecell_model::expr::{Arithmetic, Comparison, Expr, Op, Set};
+use ninecell_model::expr::{Arithmetic, Comparison, Expr, Field, Function, Interval, Op, Rounding, Set};
 use ninecell_model::{ColumnId, DataType, Decimal, Value};
 
 use super::sample;
-use crate::filter::evaluate_filter;
+use crate::evaluate_filter;
 
 #[track_caller]
 fn check(cases: &[(&str, &str)]) {
@@ -29,15 +29,22 @@ fn unsupported_syntax_is_named() {
         ("a = 1; DROP TABLE t", "the end of the filter, found: ;"),
         ("a = 1 b", "found: b at Line: 1, Column: 7"),
         ("a IN ()", "cannot read the filter"),
-        ("lower(zip) = 'x'", "cannot use the function lower"),
-        ("zip || 'x' = 'y'", "cannot use the operator ||"),
-        ("CASE WHEN ok THEN TRUE END", "cannot use CASE"),
-        ("a::text = '1'", "cannot use a cast"),
-        ("a IN (SELECT 1)", "cannot use a subquery"),
-        ("zip LIKE 'x' ESCAPE '!'", "cannot use ESCAPE"),
+        ("md5(zip) = 'x'", "the function md5 is not supported"),
+        ("a & 1 = 1", "the operator & is not supported"),
+        ("a::uuid IS NULL", "the type UUID is not supported"),
+        ("TRY_CAST(zip AS int) = 1", "TRY_CAST(zip AS INT) is not supported"),
+        ("a IN (SELECT 1)", "a subquery is not supported"),
+        ("zip LIKE 'x' ESCAPE '!'", "ESCAPE is not supported"),
         ("t.a = 1", "the qualified name t.a"),
-        ("a IS DISTINCT FROM b", "cannot use a IS DISTINCT FROM b"),
-        ("at > TIME '12:00'", "cannot use TIME '12:00'"),
+        ("count(*) > 1", "the aggregate count(*) cannot be used in a filter"),
+        ("at > TIME '12:00'", "TIME '12:00' is not supported"),
+        ("at - at > interval '1 day'", "subtracting timestamps is not supported"),
+        ("at > at + 2 * interval '1 day'", "an INTERVAL by itself is not supported"),
+        ("at > at + interval '1.5 months'", "cannot read INTERVAL '1.5 months'"),
+        ("at > at + interval '1000' day (3)", "cannot read INTERVAL"),
+        ("at > at + interval '1-2' year to month", "cannot read INTERVAL"),
+        ("extract(century FROM at) = 21", "the field century is not supported; the fields are year,"),
+        ("date_trunc('dow', at) = at", "the field dow is not supported"),
     ]);
 }
 
@@ -59,6 +66,12 @@ fn wrong_names_and_types_are_explained() {
         ("-zip = 1", "arithmetic needs numbers, not column zip (text)"),
         ("a LIKE '1%'", "LIKE needs text, not column a (int)"),
         ("zip LIKE zip", "LIKE needs a pattern in single quotes"),
+        ("round(f, a) > 0", "round takes a number, and perhaps a constant"),
+        ("lower(a) = 'x'", "lower needs text, not column a (int)"),
+        ("coalesce(a, zip) = 1", "have no type in common"),
+        ("ok::date IS NULL", "cannot cast column ok (bool) to date"),
+        ("f::numeric > 0", "needs a number of places"),
+        ("FALSE AND 'x'::int = 1", "\"x\" is not a whole number"),
         ("f > 1e999", "out of range"),
         ("f > 1e-999", "out of range"),
         ("price > 1e-39", "too many decimal places; the limit is 38"),
@@ -79,6 +92,14 @@ fn arithmetic_faults_are_errors() {
         ("big / -1 > 0", "overflow"),
         ("f * 1e300 > 0", "overflow"),
         ("wide + 1 > 0", "overflow"),
+        ("wide / 3 > 0", "overflow"),
+        ("round(wide, -1) > 0", "overflow"),
+        ("f::int > 0", "overflow"),
+        ("abs(big) > 0", "overflow"),
+        ("price::decimal(2, 2) > 0", "does not fit decimal(2, 2)"),
+        ("date + big > date", "out of range"),
+        ("date + interval '8000 years' > date", "the years are 0 to 9999"),
+        ("substring(zip, 1, a) = ''", "is negative"),
     ]);
 }
 
@@ -93,6 +114,10 @@ fn limits_are_named() {
         (&format!("zip LIKE '{}'", "_".repeat(1025)), "the limit is 1024"),
         (&format!("ok{}", " BETWEEN ok AND ok".repeat(60)), "the limit is 262144"),
         (&format!("a IN ({}b)", "b, ".repeat(5_000)), "the limit is 16384"),
+        (&format!("{}a{} = 1", "abs(".repeat(30), ")".repeat(30)), "the limit is 262144"),
+        (&format!("{}a = 1", "cast(".repeat(60)), "cannot read the filter"),
+        (&format!("{}a = 1", "position(".repeat(60)), "cannot read the filter"),
+        (&format!("{}a = 1", "CASE WHEN ".repeat(60)), "cannot read the filter"),
         (&format!("a = 7.{}1", "0".repeat(40)), "the limit is 38"),
     ]);
 }
@@ -114,8 +139,9 @@ fn malformed_expressions_are_errors() {
         vec![column("f"), Op::Literal(f64::NAN.into()), equal()],
         vec![column("a"), Op::In(DataType::Date, Set::Numbers([1].into()))],
         vec![column("zip"), Op::In(DataType::Text, Set::Numbers([1].into()))],
-        vec![column("Date"), column("Date"), Op::Arithmetic(Arithmetic::Subtract), Op::IsNull],
-        [vec![truth(); 1_000], vec![Op::And; 999]].concat(),
+        vec![column("Date"), column("Date"), Op::Arithmetic(Arithmetic::Add), Op::IsNull],
+        vec![truth(), Op::Otherwise],
+        vec![truth(), column("a"), column("f"), Op::Choose, Op::IsNull],
     ] {
         let refusal = evaluate_filter(&Expr::new(ops.clone()), &sample.rows).unwrap_err();
         assert!(refusal.0.contains("malformed"), "{ops:?} gave {refusal}");
@@ -144,9 +170,27 @@ fn arbitrary_steps_give_an_answer_or_an_error() {
         steps.extend([Add, Subtract, Multiply, Divide, Remainder].map(Op::Arithmetic));
         steps.extend([Comparison::Equal, Comparison::Less].map(Op::Compare));
     }
+    steps.extend([Op::Otherwise, Op::Choose]);
+    {
+        use Function::*;
+        let mut functions =
+            vec![Lower, Length, Substring, Concat, Extract(Field::Week), Truncate(Field::Week)];
+        functions.extend([i8::MIN, -38, 38].map(|places| Round(Rounding::Ceiling, places)));
+        functions.extend(
+            [(i32::MIN, 0), (0, i64::MAX)]
+                .map(|(months, microseconds)| Shift(Interval { months, microseconds })),
+        );
+        let types = ["bool", "int", "float", "decimal(38)", "text", "date", "timestamp", "json"]
+            .map(|name| name.parse().unwrap());
+        functions.extend(types.map(|to| Cast { to, digits: 38 }));
+        functions.extend(
+            [(200, 0), (0, 200)].map(|(scale, digits)| Cast { to: DataType::Decimal { scale }, digits }),
+        );
+        steps.extend(functions.into_iter().map(Op::Call));
+    }
     let mut rng = Rng::with_seed(1);
     let mut answered = 0;
-    for _ in 0..100_000 {
+    for _ in 0..300_000 {
         let count = rng.usize(1..4);
         let sources =
             std::iter::repeat_n(&leaves, count).chain(std::iter::repeat_n(&steps, rng.usize(..=count)));

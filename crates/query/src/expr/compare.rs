@@ -1,7 +1,6 @@
 //! Comparisons and lookups. Values of two types are first mapped to one type in the same order.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
@@ -21,7 +20,11 @@ pub(super) fn comparable(left: DataType, right: DataType) -> bool {
     }
 }
 
-pub(super) fn compare(comparison: Comparison, left: Operand, right: Operand) -> Result<Operand, InputError> {
+pub(super) fn compare(
+    comparison: Comparison,
+    left: &Operand,
+    right: &Operand,
+) -> Result<BooleanArray, InputError> {
     let kernel = match comparison {
         Comparison::Equal => cmp::eq,
         Comparison::NotEqual => cmp::neq,
@@ -35,13 +38,13 @@ pub(super) fn compare(comparison: Comparison, left: Operand, right: Operand) -> 
         return Err(malformed(format_args!("it compares {own} with {peer}")));
     }
     // The sign of zero matters only if both sides can be zero.
-    let is_ready = own == peer && (own != DataType::Float || is_nonzero(&left) || is_nonzero(&right));
+    let is_ready = own == peer && (own != DataType::Float || is_nonzero(left) || is_nonzero(right));
     let answers = if is_ready {
-        kernel(&left, &right)
+        kernel(left, right)
     } else {
-        kernel(&align(&left, own, peer)?, &align(&right, peer, own)?)
+        kernel(&align(left, own, peer)?, &align(right, peer, own)?)
     };
-    Ok(Operand { array: Arc::new(answers.map_err(failed)?), is_scalar: left.is_scalar && right.is_scalar })
+    answers.map_err(failed)
 }
 
 fn is_nonzero(floats: &Operand) -> bool {
@@ -60,7 +63,7 @@ fn align(values: &Operand, own: DataType, peer: DataType) -> Result<Operand, Inp
         (DataType::Date, _) => values.units(DAY_MICROSECONDS.into())?,
         _ => values.units(factor(own, peer))?,
     };
-    Ok(values.with(units))
+    Ok(values.with(units.with_data_type(DataType::Decimal { scale: 0 }.arrow())))
 }
 
 /// The number that stands for `value` in a [`Set::Numbers`].
@@ -79,7 +82,7 @@ fn float_member(number: f64) -> i128 {
     (number + 0.0).to_bits().into()
 }
 
-pub(super) fn look_up(values: &Operand, data_type: DataType, set: &Set) -> Result<Operand, InputError> {
+pub(super) fn look_up(values: &Operand, data_type: DataType, set: &Set) -> Result<BooleanArray, InputError> {
     let own = values.data_type()?;
     let answers = match (set, own) {
         _ if own != data_type => {
@@ -91,7 +94,7 @@ pub(super) fn look_up(values: &Operand, data_type: DataType, set: &Set) -> Resul
         (Set::Texts(_), _) => return Err(malformed(format_args!("it seeks {own} in a list of text"))),
         (Set::Numbers(numbers), _) => look_up_numbers(values, own, numbers)?,
     };
-    Ok(values.with(answers))
+    Ok(answers)
 }
 
 fn look_up_numbers(

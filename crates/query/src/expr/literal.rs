@@ -9,6 +9,9 @@ pub(super) fn number(text: &str) -> Result<Value, InputError> {
     if let Ok(whole) = text.parse() {
         return Ok(Value::Int(whole));
     }
+    if let Some(as_written) = Decimal::parse(text) {
+        return Ok(Value::Decimal(as_written));
+    }
     let out_of_range = || invalid!("the number {text:.60} is out of range");
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let exponent: i32 = exponent.parse().map_err(|_| out_of_range())?;

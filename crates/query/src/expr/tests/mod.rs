@@ -8,9 +8,9 @@ use ninecell_model::{Batch, ColumnBuilder, DataType, InputError, Schema, Value, 
 use super::{evaluate_filter, parse_filter};
 
 /// A few rows, in columns that are given as text. `~` is NULL.
-struct Fixture {
-    schema: Schema,
-    rows: Batch,
+pub(crate) struct Fixture {
+    pub(crate) schema: Schema,
+    pub(crate) rows: Batch,
 }
 
 impl Fixture {
@@ -39,7 +39,7 @@ impl Fixture {
     }
 }
 
-fn sample() -> Fixture {
+pub(crate) fn sample() -> Fixture {
     let nines = "9".repeat(38);
     Fixture::new(&[
         ("a", "int", vec!["7", "8", "-7", "0", "~"]),

@@ -1,26 +1,54 @@
 //! A syntax tree to a [`Term`]: which SQL is supported, and what it means.
 
-use ninecell_model::expr::{Arithmetic, Comparison, Op};
-use ninecell_model::{DataType, InputError, Schema, Value, codec, invalid};
-use sqlparser::ast::{self, BinaryOperator, Expr as Sql, InTarget, TypedString, UnaryOperator};
+use ninecell_model::expr::{Arithmetic, Comparison, Function, Op};
+use ninecell_model::{DataType, InputError, Schema, Value, codec, invalid, same_name};
+use sqlparser::ast::{
+    self, BinaryOperator, CastKind, Expr as Sql, Ident, InTarget, TypedString, UnaryOperator,
+};
 
+use super::aggregate::Aggregates;
+use super::functions::{cast, concat, instant};
 use super::limits::REPEATED_BYTES_MAX;
-use super::literal;
 use super::term::{Term, excerpt};
+use super::{interval, literal, unsupported};
 
-pub(super) struct Binder<'s> {
-    schema: &'s Schema,
+pub(crate) struct Binder<'s> {
+    pub(super) schema: &'s Schema,
+    /// The name that may qualify a column.
+    table: Option<&'s str>,
     repeated_bytes: usize,
+    /// Where aggregates may not appear, if the binder is in such a place.
+    pub(crate) clause: Option<&'static str>,
+    pub(crate) aggregates: Aggregates,
 }
 
 impl<'s> Binder<'s> {
-    pub(super) fn new(schema: &'s Schema) -> Self {
-        Self { schema, repeated_bytes: 0 }
+    pub(crate) fn new(schema: &'s Schema, table: Option<&'s str>) -> Self {
+        Self { schema, table, repeated_bytes: 0, clause: Some("a filter"), aggregates: Aggregates::default() }
+    }
+
+    /// Checks the name in `table.column` or `table.*`.
+    pub(crate) fn check_qualifier(&self, name: &Ident) -> Result<(), InputError> {
+        match self.table {
+            Some(table) if !same_name(table, &name.value) => Err(invalid!(
+                "the query calls its table {table:?}, not {:?}; a column with a dot in its name takes double quotes",
+                excerpt(&name.value)
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn column<'a>(&self, name: &Ident, tree: &'a Sql) -> Result<Term<'a>, InputError> {
+        let column = self.schema.find(&name.value).map_err(|unknown| match name.quote_style {
+            Some('"') => invalid!("{unknown}; text takes single quotes: '{:.60}'", name.value),
+            _ => unknown,
+        })?;
+        Ok(Term::new(Op::Column(column.id), column.data_type, tree))
     }
 
     /// Chains lean left and may be long, so first operands are followed in a loop. Only the others
     /// recurse, and the parser has bounded their depth.
-    pub(super) fn bind<'a>(&mut self, mut tree: &'a Sql) -> Result<Term<'a>, InputError> {
+    pub(crate) fn bind<'a>(&mut self, mut tree: &'a Sql) -> Result<Term<'a>, InputError> {
         let mut parents = Vec::new();
         while let Some(first) = first_operand(tree) {
             parents.push(tree);
@@ -34,30 +62,27 @@ impl<'s> Binder<'s> {
         Ok(term)
     }
 
-    fn leaf<'a>(&self, tree: &'a Sql) -> Result<Term<'a>, InputError> {
+    fn leaf<'a>(&mut self, tree: &'a Sql) -> Result<Term<'a>, InputError> {
         let value = match tree {
-            Sql::Identifier(name) => {
-                let column = self.schema.find(&name.value).map_err(|unknown| match name.quote_style {
-                    Some('"') => invalid!("{unknown}; text takes single quotes: '{:.60}'", name.value),
-                    _ => unknown,
-                })?;
-                return Ok(Term::new(Op::Column(column.id), column.data_type, tree));
+            Sql::Identifier(name) => return self.column(name, tree),
+            Sql::CompoundIdentifier(names) if names.len() == 2 && self.table.is_some() => {
+                self.check_qualifier(&names[0])?;
+                return self.column(&names[1], tree);
             }
             Sql::Value(value) => match &value.value {
                 ast::Value::Null => Value::Null,
                 ast::Value::Boolean(flag) => Value::Bool(*flag),
                 ast::Value::Number(digits, false) => literal::number(digits)?,
                 ast::Value::SingleQuotedString(text) => Value::Text(text.clone()),
-                _ => return Err(unsupported(tree)),
+                _ => return Err(refusal(tree)),
             },
-            Sql::TypedString(TypedString { data_type, value, .. }) => match (data_type, &value.value) {
-                (ast::DataType::Date, ast::Value::SingleQuotedString(text)) => DataType::Date.parse(text)?,
-                (ast::DataType::Timestamp(None, _), ast::Value::SingleQuotedString(text)) => {
-                    DataType::Timestamp.parse(text)?
+            Sql::TypedString(TypedString { data_type, value, .. }) => match &value.value {
+                ast::Value::SingleQuotedString(text) if !matches!(data_type, ast::DataType::Time(..)) => {
+                    return cast(Term::constant(text.as_str().into(), tree), data_type);
                 }
-                _ => return Err(unsupported(tree)),
+                _ => return Err(refusal(tree)),
             },
-            _ => return Err(unsupported(tree)),
+            _ => return Ok(Term { source: tree, ..self.function(tree)? }),
         };
         Ok(Term::constant(value, tree))
     }
@@ -76,7 +101,19 @@ impl<'s> Binder<'s> {
             Sql::IsNotTrue(_) => is(first, true)?.test(Op::Not),
             Sql::IsFalse(_) => is(first, false)?,
             Sql::IsNotFalse(_) => is(first, false)?.test(Op::Not),
-            Sql::BinaryOp { op, right, .. } => binary(first, op, self.bind(right)?)?,
+            Sql::IsDistinctFrom(_, other) => self.same(first, other)?.test(Op::Not),
+            Sql::IsNotDistinctFrom(_, other) => self.same(first, other)?,
+            Sql::Cast { kind: CastKind::Cast | CastKind::DoubleColon, data_type, format: None, .. } => {
+                cast(first, data_type)?
+            }
+            Sql::BinaryOp { left, op, right } => match (as_interval(left), op, as_interval(right)) {
+                (Some(length), BinaryOperator::Plus, _)
+                | (_, BinaryOperator::Plus | BinaryOperator::Minus, Some(length)) => {
+                    let length = interval::read(length, *op == BinaryOperator::Minus)?;
+                    instant(first, "INTERVAL")?.call(Function::Shift(length), DataType::Timestamp)
+                }
+                _ => binary(first, op, self.bind(right)?)?,
+            },
             Sql::Between { negated, low, high, .. } => {
                 let above = self.repeat(&first)?.compare(Comparison::GreaterOrEqual, self.bind(low)?)?;
                 above.and(first.compare(Comparison::LessOrEqual, self.bind(high)?)?)?.not_if(*negated)
@@ -88,7 +125,7 @@ impl<'s> Binder<'s> {
             | Sql::ILike { negated, any: false, pattern, escape_char: None, .. } => {
                 first.like(self.bind(pattern)?, matches!(tree, Sql::ILike { .. }))?.not_if(*negated)
             }
-            _ => return Err(unsupported(tree)),
+            _ => return Err(refusal(tree)),
         })
     }
 
@@ -99,7 +136,13 @@ impl<'s> Binder<'s> {
         let (mut literals, mut tests) = (Vec::new(), Vec::new());
         for item in items {
             match self.bind(item)? {
-                item if is_typed && item.literal().is_some() => literals.push(item),
+                // A float that was computed is not rounded to the needle's type: the needle is converted.
+                item if is_typed
+                    && item.literal().is_some()
+                    && (item.is_bare || item.data_type != DataType::Float) =>
+                {
+                    literals.push(item)
+                }
                 item => tests.push(self.repeat(&needle)?.compare(Comparison::Equal, item)?),
             }
         }
@@ -109,11 +152,18 @@ impl<'s> Binder<'s> {
         tests.try_fold(first, Term::or)
     }
 
-    fn repeat<'a>(&mut self, term: &Term<'a>) -> Result<Term<'a>, InputError> {
+    /// `IS NOT DISTINCT FROM`.
+    fn same<'a>(&mut self, left: Term<'a>, right: &'a Sql) -> Result<Term<'a>, InputError> {
+        let right = self.bind(right)?;
+        let both_null = self.repeat(&left)?.test(Op::IsNull).and(self.repeat(&right)?.test(Op::IsNull))?;
+        left.compare(Comparison::Equal, right)?.test(Op::Is(true)).or(both_null)
+    }
+
+    pub(super) fn repeat<'a>(&mut self, term: &Term<'a>) -> Result<Term<'a>, InputError> {
         self.repeated_bytes += codec::encode(&term.ops).len();
         if self.repeated_bytes > REPEATED_BYTES_MAX {
             return Err(invalid!(
-                "BETWEEN and IN repeat too much of the filter; the limit is {REPEATED_BYTES_MAX} bytes"
+                "BETWEEN, IN, CASE and the like repeat too much of their operands; the limit is {REPEATED_BYTES_MAX} bytes"
             ));
         }
         Ok(term.clone())
@@ -122,7 +172,11 @@ impl<'s> Binder<'s> {
 
 fn first_operand(tree: &Sql) -> Option<&Sql> {
     match tree {
+        Sql::BinaryOp { left, op: BinaryOperator::Plus, right } if as_interval(left).is_some() => Some(right),
         Sql::Nested(first)
+        | Sql::IsDistinctFrom(first, _)
+        | Sql::IsNotDistinctFrom(first, _)
+        | Sql::Cast { expr: first, .. }
         | Sql::IsNull(first)
         | Sql::IsNotNull(first)
         | Sql::IsTrue(first)
@@ -154,29 +208,36 @@ fn binary<'a>(left: Term<'a>, op: &BinaryOperator, right: Term<'a>) -> Result<Te
         BinaryOperator::Multiply => left.calculate(Arithmetic::Multiply, right),
         BinaryOperator::Divide => left.calculate(Arithmetic::Divide, right),
         BinaryOperator::Modulo => left.calculate(Arithmetic::Remainder, right),
-        _ => Err(invalid!("a filter cannot use the operator {op}")),
+        BinaryOperator::StringConcat => concat(left, right),
+        _ => Err(unsupported(format_args!("the operator {op}"))),
     }
 }
 
-fn unsupported(tree: &Sql) -> InputError {
-    let what = match tree {
-        Sql::Function(function) => format!("the function {:.60}", function.name.to_string()),
-        Sql::UnaryOp { op, .. } => format!("the operator {op}"),
-        Sql::Case { .. } => "CASE".into(),
-        Sql::Cast { .. } => "a cast".into(),
+fn as_interval(tree: &Sql) -> Option<&ast::Interval> {
+    match tree {
+        Sql::Interval(length) => Some(length),
+        Sql::Nested(inner) => as_interval(inner),
+        _ => None,
+    }
+}
+
+pub(super) fn refusal(tree: &Sql) -> InputError {
+    let hinted = |what: &str, hint: &str| invalid!("{}; {hint}", unsupported(what));
+    match tree {
+        Sql::UnaryOp { op, .. } => unsupported(format_args!("the operator {op}")),
         Sql::Subquery(_) | Sql::Exists { .. } | Sql::In { target: InTarget::Subquery(_), .. } => {
-            "a subquery".into()
+            unsupported("a subquery")
         }
         Sql::Like { escape_char: Some(_), .. } | Sql::ILike { escape_char: Some(_), .. } => {
-            r"ESCAPE; write \% and \_ in the pattern".into()
+            hinted("ESCAPE", r"write \% and \_ in the pattern")
         }
-        Sql::CompoundIdentifier(_) => {
-            format!(
-                "the qualified name {}; a column with a dot in its name takes double quotes",
-                excerpt(tree)
-            )
+        Sql::Interval(_) => {
+            hinted("an INTERVAL by itself", "add it to a date or a timestamp, or subtract it")
         }
-        _ => excerpt(tree),
-    };
-    invalid!("a filter cannot use {what}")
+        Sql::CompoundIdentifier(_) => hinted(
+            &format!("the qualified name {}", excerpt(tree)),
+            "a column with a dot in its name takes double quotes",
+        ),
+        _ => unsupported(excerpt(tree)),
+    }
 }

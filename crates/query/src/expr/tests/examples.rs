@@ -1,7 +1,8 @@
 //! Cases whose answers were worked out from the rules.
 
 use super::sample;
-use crate::filter::limits::{NESTING_MAX, OPERATORS_MAX};
+use crate::expr::limits::{NESTING_MAX, OPERATORS_MAX};
+use crate::parse_filter;
 
 #[track_caller]
 fn check(cases: &[(&str, &[usize])]) {
@@ -54,8 +55,9 @@ fn numbers_compare_exactly() {
         ("big < 9223372036854775808", &[0, 1, 2, 3]),
         ("big = -9223372036854775808", &[3]),
         ("big BETWEEN -9223372036854775809 AND 1e300", &[0, 1, 2, 3]),
-        ("f > 9223372036854775806 + 1", &[3]),
-        ("f < 9007199254740992 + 1", &[0, 1, 2]),
+        ("f > 9223372036854775807 + 0 * a", &[3]),
+        ("f < 9007199254740993 + 0 * a", &[0, 1, 2]),
+        ("price > 0.25::float AND price IN (0.3::float, 7)", &[1, 3]),
         ("f = 0.1", &[0]),
         ("f = 0 AND f >= 0 AND f IN (0, 5) AND f = -f", &[1]),
         ("f = price", &[0]),
@@ -93,6 +95,20 @@ fn arithmetic_truncates_ints_and_respects_guards() {
         ("b = 0 OR (ok AND NOT f / b < 1)", &[1, 2, 4]),
         ("FALSE AND 1 / 0 = 1", &[]),
     ]);
+}
+
+#[test]
+fn constants_are_folded_before_they_take_a_type() {
+    let schema = sample().schema;
+    for (text, folded) in [
+        ("date <= date '1998-12-01' - interval '90' day (3)", "date <= '1998-09-02'"),
+        ("date < date '1994-01-31' + interval '1 year 1 month'", "date < '1995-02-28'"),
+        ("date < interval '1' year + date '1994-01-01'", "date < '1995-01-01'"),
+        ("price BETWEEN .06 - 0.01 AND .06 + 0.01", "price >= 0.05 AND price <= 0.07"),
+        ("zip = upper('a') || length('bc')", "zip = 'A2'"),
+    ] {
+        assert_eq!(parse_filter(text, &schema).unwrap(), parse_filter(folded, &schema).unwrap(), "{text}");
+    }
 }
 
 #[test]

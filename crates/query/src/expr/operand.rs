@@ -1,4 +1,4 @@
-//! The values on the evaluator's stack, and the conversions that bring two of them to one type.
+//! The values that steps take and give, and the conversions that bring two of them to one type.
 
 use std::sync::Arc;
 
@@ -11,12 +11,15 @@ use arrow_buffer::BooleanBuffer;
 use arrow_schema::{ArrowError, DataType as ArrowType, TimeUnit};
 use ninecell_model::{ColumnBuilder, DataType, Decimal, InputError, Value, invalid};
 
+use super::limits::HELD_BYTES_MAX;
+
 pub(super) const DAY_MICROSECONDS: i64 = 86_400_000_000;
 /// The units of every decimal are smaller than this.
-pub(super) const DECIMAL_END: i128 = 10i128.pow(Decimal::DIGITS_MAX as u32);
+pub(crate) const DECIMAL_END: i128 = 10i128.pow(Decimal::DIGITS_MAX as u32);
 
 /// A value for each row, or one for them all.
-pub(super) struct Operand {
+#[derive(Clone)]
+pub(crate) struct Operand {
     pub(super) array: ArrayRef,
     pub(super) is_scalar: bool,
 }
@@ -28,7 +31,7 @@ impl Datum for Operand {
 }
 
 impl Operand {
-    pub(super) fn column(array: ArrayRef) -> Self {
+    pub(crate) fn column(array: ArrayRef) -> Self {
         Self { array, is_scalar: false }
     }
 
@@ -52,7 +55,7 @@ impl Operand {
     }
 
     /// JSON counts as text, since arrays do not tell them apart.
-    pub(super) fn data_type(&self) -> Result<DataType, InputError> {
+    pub(crate) fn data_type(&self) -> Result<DataType, InputError> {
         Ok(match *self.array.data_type() {
             ArrowType::Boolean => DataType::Bool,
             ArrowType::Int64 => DataType::Int,
@@ -70,20 +73,33 @@ impl Operand {
         Self { array: Arc::new(array), is_scalar: self.is_scalar }
     }
 
+    /// The bytes of text in `rows` rows.
+    pub(super) fn text_bytes(&self, rows: usize) -> usize {
+        let Some(texts) = self.array.as_string_opt::<i32>() else { return 0 };
+        let offsets = texts.value_offsets();
+        (offsets[texts.len()] - offsets[0]) as usize * if self.is_scalar { rows } else { 1 }
+    }
+
     /// One value for each row.
-    pub(super) fn spread(self, rows: usize) -> Result<ArrayRef, InputError> {
+    pub(super) fn spread(&self, rows: usize) -> Result<ArrayRef, InputError> {
         if !self.is_scalar {
-            return Ok(self.array);
+            return Ok(self.array.clone());
         }
+        // `count(*)` counts this constant.
+        if self.array.as_boolean_opt().is_some_and(|flag| flag.true_count() == 1) {
+            return Ok(Arc::new(BooleanArray::from(BooleanBuffer::new_set(rows))));
+        }
+        check_held(self.text_bytes(rows))?;
         arrow_select::take::take(&self.array, &UInt32Array::from(vec![0; rows]), None).map_err(failed)
     }
 
     /// The whole numbers in which the values are kept, times `factor`. A product that overflows stops at a
     /// bound that lies beyond every decimal, so it keeps its order among them.
-    pub(super) fn units(&self, factor: i128) -> Result<Decimal128Array, InputError> {
+    pub(crate) fn units(&self, factor: i128) -> Result<Decimal128Array, InputError> {
         let (array, scaled) = (&self.array, |units: i128| units.saturating_mul(factor));
         Ok(match self.data_type()? {
             DataType::Int => array.as_primitive::<Int64Type>().unary(|whole| scaled(whole.into())),
+            DataType::Decimal { .. } if factor == 1 => array.as_primitive().clone(),
             DataType::Decimal { .. } => array.as_primitive::<Decimal128Type>().unary(scaled),
             DataType::Date => array.as_primitive::<Date32Type>().unary(|days| scaled(days.into())),
             DataType::Timestamp => {
@@ -94,7 +110,7 @@ impl Operand {
     }
 
     /// The nearest floats. Zero loses its sign, as Arrow holds -0.0 to be less than 0.0.
-    pub(super) fn floats(&self) -> Result<Float64Array, InputError> {
+    pub(crate) fn floats(&self) -> Result<Float64Array, InputError> {
         let array = &self.array;
         Ok(match self.data_type()? {
             DataType::Int => array.as_primitive::<Int64Type>().unary(|whole| whole as f64),
@@ -126,12 +142,12 @@ pub(super) fn nearest_float(decimal: Decimal) -> f64 {
     }
 }
 
-pub(super) fn as_condition(array: &ArrayRef) -> Result<&BooleanArray, InputError> {
+pub(crate) fn as_condition(array: &ArrayRef) -> Result<&BooleanArray, InputError> {
     array.as_boolean_opt().ok_or_else(|| malformed("a value is used as a condition"))
 }
 
 /// The rows in which `condition` is `value`, and so is not NULL.
-pub(super) fn rows_with(condition: &BooleanArray, value: bool) -> BooleanBuffer {
+pub(crate) fn rows_with(condition: &BooleanArray, value: bool) -> BooleanBuffer {
     let rows = if value { condition.values().clone() } else { !condition.values() };
     match condition.nulls() {
         Some(valid) => &rows & valid.inner(),
@@ -140,14 +156,32 @@ pub(super) fn rows_with(condition: &BooleanArray, value: bool) -> BooleanBuffer 
 }
 
 /// A fault that no parsed expression has.
-pub(super) fn malformed(fault: impl std::fmt::Display) -> InputError {
+pub(crate) fn malformed(fault: impl std::fmt::Display) -> InputError {
     invalid!("the expression is malformed: {fault}")
 }
 
-pub(super) fn failed(error: ArrowError) -> InputError {
+pub(crate) fn failed(error: ArrowError) -> InputError {
     match error {
         ArrowError::DivideByZero => invalid!("division by zero"),
-        ArrowError::ArithmeticOverflow(_) => invalid!("arithmetic overflow"),
+        ArrowError::ArithmeticOverflow(_) => overflow(),
         other => malformed(other),
     }
+}
+
+pub(crate) fn overflow() -> InputError {
+    invalid!("arithmetic overflow")
+}
+
+pub(super) fn check_held(bytes: usize) -> Result<(), InputError> {
+    if bytes > HELD_BYTES_MAX {
+        return Err(invalid!(
+            "the expressions make too much data at once; the limit is {HELD_BYTES_MAX} bytes"
+        ));
+    }
+    Ok(())
+}
+
+/// Labels units as decimals with `scale` places.
+pub(crate) fn decimals(units: Decimal128Array, scale: u8) -> ArrayRef {
+    Arc::new(units.with_data_type(DataType::Decimal { scale }.arrow()))
 }

@@ -20,7 +20,7 @@ pub(super) fn check_pattern(pattern: &str) -> Result<(), InputError> {
     Ok(())
 }
 
-pub(super) fn like(values: &Operand, pattern: &str, ignore_case: bool) -> Result<Operand, InputError> {
+pub(super) fn like(values: &Operand, pattern: &str, ignore_case: bool) -> Result<BooleanArray, InputError> {
     check_pattern(pattern)?;
     let texts = values.array.as_string_opt::<i32>().ok_or_else(|| malformed("LIKE needs text"))?;
     let answers = if ignore_case {
@@ -30,7 +30,7 @@ pub(super) fn like(values: &Operand, pattern: &str, ignore_case: bool) -> Result
     } else {
         arrow_string::like::like(texts, &StringArray::new_scalar(pattern)).map_err(failed)?
     };
-    Ok(values.with(answers))
+    Ok(answers)
 }
 
 fn lower(letter: char) -> char {
