@@ -1,4 +1,4 @@
-//! Keeps a fleet of couriers, moves them, and finds the nearest free ones.
+//! Keeps a fleet of couriers, moves them, and claims the nearest free one.
 //!
 //! ```text
 //! cargo run -- cluster start
@@ -6,7 +6,7 @@
 //! ```
 
 use futures_util::TryStreamExt;
-use ninecell_client::{Area, Client, DataType, Error, Point, Row, Schema};
+use ninecell_client::{Area, Client, DataType, Error, Outcome, Point, Row, Schema, Update};
 
 const COURIERS: i64 = 10_000;
 
@@ -26,16 +26,18 @@ async fn main() -> Result<(), Error> {
     };
     couriers.put_many((0..COURIERS).map(courier).collect::<Result<Vec<_>, Error>>()?).await.all()?;
 
-    // Putting an id again moves it.
+    // An update changes only what it names, so the courier keeps its status.
     let restaurant = Point::new(13.4132, 52.5219)?;
-    couriers.put(Row::new(1, Point::new(13.4130, 52.5220)?).set("status", "free")).await?;
+    couriers.update(Update::new(7).position(Point::new(13.4130, 52.5220)?)).await?;
 
     for near in couriers.nearest(restaurant, 3).filter("status = 'free'").fetch().await? {
-        println!(
-            "courier {} is {:.0} m away",
-            near.get::<i64>("id")?,
-            near.distance_meters().unwrap_or_default()
-        );
+        // Another dispatcher may have found the same courier. Only one claim succeeds.
+        let id: i64 = near.get("id")?;
+        let claim = Update::new(id).set("status", "busy").condition("status = 'free'");
+        if couriers.update(claim).await? == Outcome::Updated {
+            println!("courier {id} is on the way, from {:.0} m", near.distance_meters().unwrap_or_default());
+            break;
+        }
     }
 
     let nearby = couriers.within(Area::circle(restaurant, 250.0)?);

@@ -62,7 +62,7 @@ async fn racing_writers_leave_the_row_regions_as_the_id_regions_are() {
             balance += match outcome.unwrap() {
                 Outcome::Inserted => 1,
                 Outcome::Deleted => -1,
-                Outcome::Replaced | Outcome::NotFound => 0,
+                _ => 0,
             };
         }
         balance
@@ -187,7 +187,10 @@ async fn a_late_retry_is_answered_and_not_applied_even_after_a_split_and_a_crash
 
     table.put_many((0..40).step_by(3).map(|id| row(id, place_of(id), 0))).await.all().unwrap();
     let first = send().await;
-    assert_eq!(first.iter().filter(|&&existed| existed).count(), 14);
+    assert_eq!(
+        first.iter().filter(|&&verdict| verdict == ninecell_model::wire::Verdict::Present).count(),
+        14
+    );
     table.put_many((0..40).map(|id| row(id, place_of(id), 2))).await.all().unwrap();
     assert_eq!(send().await, first);
     table.split_region(table.regions().await.unwrap()[1].region.id).await.unwrap();
@@ -203,7 +206,7 @@ async fn a_client_cannot_make_the_calls_of_a_node_and_nonsense_is_refused() {
     let table = cluster.table("points").await;
     let router = Router::new(&Connection::load(&cluster.folder()).unwrap()).unwrap();
     let mut random = fastrand::Rng::with_seed(4);
-    for method in (0..=255).chain((0..4_000).map(|turn| 2 + (turn % 7) as u8)) {
+    for method in (0..=255).chain((0..4_000).map(|turn| 2 + (turn % 13) as u8)) {
         let request = [method].into_iter().chain((0..random.usize(0..40)).map(|_| random.u8(0..4))).collect();
         let reply = router.network().call(1, Lane::Quick, request).await.unwrap();
         assert!(method < 128 || String::from_utf8_lossy(&reply).contains("for nodes only"));

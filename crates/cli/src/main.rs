@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::commands::Command;
+use crate::commands::{Command, Unchanged};
 use crate::options::Options;
 use crate::terminal::note;
 
@@ -41,6 +41,7 @@ fn main() -> ExitCode {
     match command.run(&options) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) if error.is::<Unchanged>() => ExitCode::from(3),
         Err(error) => {
             note(format_args!("error: {error:#}"));
             ExitCode::FAILURE

@@ -78,7 +78,17 @@ pub fn integer(number: impl TryInto<i64>) -> Value {
     number.try_into().ok().into()
 }
 
+/// A number of seconds, which may be zero.
+pub fn lifetime(text: &str) -> Result<Duration> {
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .context("expected a number of seconds")
+}
+
 fn seconds(text: &str) -> Result<Duration> {
-    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    duration.filter(|duration| !duration.is_zero()).context("expected a number of seconds above zero")
+    lifetime(text)
+        .ok()
+        .filter(|duration| !duration.is_zero())
+        .context("expected a number of seconds above zero")
 }

@@ -35,13 +35,25 @@ pub(crate) fn cover(shape: &Shape, regions: &Directory) -> Vec<Cell> {
 impl<G> Query<G> {
     /// One span for each region that can have rows of `plan`, from the first such key in it to the last.
     pub(crate) fn spans(&self, plan: &Plan) -> Vec<Span> {
+        let (spans, cells) = self.cover(plan);
+        self.explain
+            .as_ref()
+            .zip(cells)
+            .into_iter()
+            .for_each(|(explain, cells)| explain.0.lock().cells = vec![cells]);
+        spans
+    }
+
+    /// The same, with the cells from which they come, if they do.
+    pub(crate) fn cover(&self, plan: &Plan) -> (Vec<Span>, Option<Vec<Cell>>) {
         let (schema, map) = (self.table.schema(), self.table.routes.map());
-        let keys = match plan.goal.area().filter(|_| schema.is_spatial()) {
-            Some(area) => {
-                let cells = cover(&area.prepare(), map.queried());
-                self.explain.as_ref().inspect(|explain| explain.0.lock().cells.push(cells.clone()));
-                cells.into_iter().map(Span::of_cell).collect()
-            }
+        let cells = plan
+            .goal
+            .area()
+            .filter(|_| schema.is_spatial())
+            .map(|area| cover(&area.prepare(), map.queried()));
+        let keys = match &cells {
+            Some(cells) => cells.iter().copied().map(Span::of_cell).collect(),
             None => Bounds::of(plan.filter.as_ref(), schema).spans(schema),
         };
         let mut spans: Vec<(Span, &Arc<Region>)> = Vec::new();
@@ -51,7 +63,7 @@ impl<G> Query<G> {
                 _ => spans.push((span, region)),
             }
         }
-        spans.into_iter().map(|(span, _)| span).collect()
+        (spans.into_iter().map(|(span, _)| span).collect(), cells)
     }
 
     /// Runs `plan` on the open pieces, with one request for each node, until each owner has answered once.
@@ -64,6 +76,7 @@ impl<G> Query<G> {
         given: Vec<Piece>,
         retry: &mut Retry,
     ) -> Result<Vec<Piece>> {
+        self.keep(plan).await?;
         let (routes, router) = (&self.table.routes, self.table.routes.router());
         let (open, mut pieces): (Vec<_>, Vec<_>) =
             given.into_iter().partition(|piece| matches!(piece, Piece::Open(_)));
@@ -72,11 +85,16 @@ impl<G> Query<G> {
             let map = routes.map();
             let mut requests: Vec<(NodeId, Search, Vec<&Arc<Region>>)> = Vec::new();
             for (span, region) in spans.iter().flat_map(|span| map.queried().cut(span)) {
-                let node = router.leader(region);
+                let detour = self.held.as_ref().and_then(|held| held.detours.get(&region.id));
+                let node = match detour {
+                    Some(&replica) => region.nodes().nth(replica).ok_or(Error::Outdated)?,
+                    None => router.leader(region),
+                };
                 let place = requests.iter().position(|(other, ..)| *other == node).unwrap_or_else(|| {
                     let search = Search {
                         plan: plan.clone(),
                         revision: self.table.revision(),
+                        snapshot: self.held.as_ref().map(|held| held.snapshot.clone()),
                         is_first: !self.is_counted && requests.is_empty(),
                         is_traced: self.explain.is_some(),
                         targets: Vec::new(),
@@ -107,6 +125,11 @@ impl<G> Query<G> {
                                 .inspect(|own| own.add(self.table.schema(), region.id, node, &found));
                             pieces.extend(rest(&span, &found.covered, node)?.map(Piece::Open));
                             pieces.push(Piece::Done(found));
+                        }
+                        Err(refusal)
+                            if self.held.as_mut().is_some_and(|held| held.divert(region, &refusal)) =>
+                        {
+                            refused.push(span)
                         }
                         Err(refusal) => {
                             let refusal = retry.attempt(routes.heed(region, &span, node, refusal)).await?;

@@ -23,6 +23,11 @@ pub enum Error {
     /// The write was not confirmed in time, and may yet take effect. Read the row, or write it again.
     #[error("the write may or may not have been applied: {0}")]
     OutcomeUnknown(String),
+    /// Run the query again. The rows that it has passed on are not the whole answer.
+    #[error(
+        "the cluster no longer has the rows as they were when the query began; run it again, or in pages"
+    )]
+    Outdated,
     /// Tell an operator: a node has damaged data, or speaks nonsense.
     #[error("{0}")]
     Failed(String),
@@ -47,6 +52,7 @@ impl From<Refusal> for Error {
             Refusal::NoSuchTable(cause) => Self::NoSuchTable(cause),
             Refusal::TableExists(cause) => Self::TableExists(cause),
             Refusal::Failed(cause) => Self::Failed(cause),
+            Refusal::Outdated => Self::Outdated,
             Refusal::NotLeader(_)
             | Refusal::Moved(_)
             | Refusal::NoReplica

@@ -35,17 +35,21 @@ mod coordinator;
 mod error;
 mod explain;
 mod nearest;
+mod page;
 mod query;
 mod regions;
 #[doc(hidden)]
 pub mod routing;
 mod row;
 mod session;
+mod snapshot;
 mod sql;
 mod statistics;
 mod table;
+mod update;
 mod within;
 mod write;
+mod writer;
 
 pub use client::Client;
 pub use connection::{Connection, NodeAddress};
@@ -55,17 +59,21 @@ pub use nearest::Nearest;
 pub use ninecell_geo::{Area, Cell, GeoError, Point};
 pub use ninecell_model::wire::{NodeStatus, RegionStatus, Sizes, Usage};
 pub use ninecell_model::{
-    Alteration, Batch, Column, ColumnBuilder, ColumnId, DataType, Decimal, Declaration, Family, Hold, Id,
-    InputError, Key, KeyPart, NodeId, Region, RegionId, RegionKind, Schema, Span, Value, limits,
+    Alteration, Batch, Column, ColumnBuilder, ColumnId, Cursor, DataType, Decimal, Declaration, Expiry,
+    Family, Hold, Id, InputError, Key, KeyPart, NodeId, Region, RegionId, RegionKind, Schema, Span, Value,
+    limits,
 };
 pub use ninecell_net::Credentials;
+pub use page::Page;
 pub use query::Query;
 pub use regions::{RegionInfo, Split};
 pub use row::{Record, Row};
 pub use sql::{Answer, Rows, Sql};
 pub use table::Table;
+pub use update::Update;
 pub use within::{Records, Within};
 pub use write::{Outcome, Outcomes};
+pub use writer::{Failures, Tally, Writer};
 
 /// The result of a call to the cluster.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

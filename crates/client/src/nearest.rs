@@ -4,6 +4,8 @@
 //! the nine cells that could hold anything nearer, and their other owners are asked. Most often there are
 //! none. While fewer than k rows are known, the circle grows until it reaches another region.
 //!
+//! As soon as a second region is needed, the first is read again with it, under a snapshot.
+//!
 //! If the table is not ordered by position, every region that the filter allows is asked at once.
 
 use std::sync::Arc;
@@ -14,7 +16,8 @@ use ninecell_model::wire::Goal;
 use ninecell_model::{KeyRef, Span, invalid};
 
 use crate::coordinator::{Piece, cover};
-use crate::row::Page;
+use crate::page::{Page, check_size};
+use crate::row::Parcel;
 use crate::{Error, Query, Record, Result, Table};
 
 const FIRST_WIDENING_METERS: f64 = 1_000.0;
@@ -44,14 +47,35 @@ impl Query<Nearest> {
 
     /// Runs the query. Each row has its [distance](Record::distance_meters).
     pub async fn fetch(mut self) -> Result<Vec<Record>> {
+        self.run().await
+    }
+
+    /// Runs the query, and also says where the next `k` rows begin.
+    pub async fn page(mut self) -> Result<Page> {
+        let rows = check_size(self.goal.k as u64)?;
+        self.goal.k += 1;
+        let records = self.run().await?;
+        Ok(self.paged(&self.goal.point, records, rows))
+    }
+
+    async fn run(&mut self) -> Result<Vec<Record>> {
+        loop {
+            match self.attempt().await {
+                Ok(records) => return Ok(records),
+                Err(error) => self.begin_again(error)?,
+            }
+        }
+    }
+
+    async fn attempt(&mut self) -> Result<Vec<Record>> {
         let Nearest { point, k, radius_meters } = self.goal;
         Area::circle(point, radius_meters)?;
         if !(1..=NEAREST_MAX).contains(&k) {
             return Err(invalid!("k must be between 1 and {NEAREST_MAX}, not {k}").into());
         }
-        let mut bound = radius_meters.min(WHOLE_EARTH_METERS);
-        let mut plan = self.plan(Goal::Nearest { point, k, radius_meters: bound })?;
-        let mut retry = self.table.retry();
+        let (from, whole) = (self.start(&point)?, radius_meters.min(WHOLE_EARTH_METERS));
+        let mut plan = self.plan(Goal::Nearest { point, k, radius_meters: whole, from: from.clone() })?;
+        let (mut retry, mut bound) = (self.table.retry(), whole);
         let mut best: Vec<Record> = Vec::new();
         let mut searched: Vec<Span> = Vec::new();
 
@@ -62,10 +86,17 @@ impl Query<Nearest> {
         } else {
             self.spans(&plan)
         };
+        if !is_spatial {
+            self.freeze().await?;
+        }
         let mut radius = FIRST_WIDENING_METERS;
         loop {
             let open = spans.iter().cloned().map(Piece::Open).collect();
             let pieces = self.fan_out(&plan, open, &mut retry).await?;
+            if pieces.len() > 1 && !self.is_frozen() {
+                self.freeze().await?;
+                continue;
+            }
             let needs_merge = !best.is_empty() || pieces.len() > 1;
             for piece in pieces {
                 let Piece::Done(found) = piece else {
@@ -76,10 +107,10 @@ impl Query<Nearest> {
                 {
                     explain.0.lock().cells = vec![Neighbourhood::around(point, level).cells().to_vec()];
                 }
-                best.extend(Page::new(self.table.routes.table(), &plan.columns, found.rows)?.records());
+                best.extend(Parcel::new(self.table.routes.table(), &plan.columns, found.rows)?.records());
             }
             if needs_merge {
-                best.sort_by(|a, b| a.rank().cmp(&b.rank()));
+                best.sort_by(|a, b| a.key().cmp(&b.key()));
                 best.truncate(k);
             }
             if !is_spatial {
@@ -97,7 +128,14 @@ impl Query<Nearest> {
                 }
                 radius *= 4.0;
             }
-            Arc::make_mut(&mut plan).goal = Goal::Nearest { point, k, radius_meters: bound };
+            if !self.is_frozen() {
+                // The first read does not fit with later ones. All that stays of it is where to look.
+                self.freeze().await?;
+                spans.append(&mut searched);
+                (best, bound) = (Vec::new(), whole);
+            }
+            Arc::make_mut(&mut plan).goal =
+                Goal::Nearest { point, k, radius_meters: bound, from: from.clone() };
         }
     }
 

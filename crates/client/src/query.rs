@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use ninecell_model::wire::{Goal, Plan};
-use ninecell_model::{Bounds, Column, ColumnId, invalid};
+use ninecell_model::{Bounds, Column, ColumnId, Cursor, invalid};
 
+use crate::snapshot::Held;
 use crate::{Explain, Result, Table};
 
 /// A query that is being put together, by [`Table::nearest`], [`Table::within`] or [`Table::scan`].
@@ -17,13 +18,27 @@ pub struct Query<G> {
     pub(crate) explain: Option<Explain>,
     /// Whether a node has counted the query in the table's workload.
     pub(crate) is_counted: bool,
-    filter: Option<String>,
+    pub(crate) held: Option<Held>,
+    /// How often the query has lost its snapshot.
+    pub(crate) attempts: u32,
+    pub(crate) cursor: Option<Cursor>,
+    pub(crate) filter: Option<String>,
     columns: Option<Vec<String>>,
 }
 
 impl<G> Query<G> {
     pub(crate) fn new(table: &Table, goal: G) -> Self {
-        Self { table: table.clone(), goal, explain: None, is_counted: false, filter: None, columns: None }
+        Self {
+            table: table.clone(),
+            goal,
+            explain: None,
+            is_counted: false,
+            held: None,
+            attempts: 0,
+            cursor: None,
+            filter: None,
+            columns: None,
+        }
     }
 
     /// Keeps only rows for which `condition` is true. It is in SQL expression syntax, such as

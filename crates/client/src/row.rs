@@ -3,10 +3,13 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
+use arrow_array::cast::AsArray;
 use ninecell_geo::Point;
 use ninecell_model::{
-    Batch, Column, ColumnBuilder, ColumnId, Id, InputError, Schema, Table, Value, invalid, value_at,
+    Batch, Column, ColumnBuilder, ColumnId, Expiry, Id, InputError, KeyRef, Schema, Table, Value, invalid,
+    value_at,
 };
 
 use crate::Result;
@@ -14,7 +17,7 @@ use crate::Result;
 /// A whole row to be stored. Columns that are not set are NULL.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Row {
-    id: Id,
+    pub(crate) id: Id,
     position: Option<Point>,
     fields: Vec<(Cow<'static, str>, Value)>,
 }
@@ -37,6 +40,12 @@ impl Row {
         self
     }
 
+    /// Gives the row a lifetime of its own, in a table with expiry. Zero is for ever.
+    #[must_use]
+    pub fn ttl(self, lifetime: Duration) -> Self {
+        self.set(Expiry::LIFETIME.0, lifetime.as_secs_f64())
+    }
+
     /// Fills `values` with a value of the right type for each of the schema's columns.
     pub(crate) fn arrange(self, schema: &Schema, values: &mut Vec<Option<Value>>) -> Result<(), InputError> {
         values.clear();
@@ -52,8 +61,18 @@ impl Row {
             set(schema.column(lon), position.lon().into())?;
             set(schema.column(lat), position.lat().into())?;
         }
-        self.fields.into_iter().try_for_each(|(name, value)| set(schema.find(&name)?, value))
+        self.fields.into_iter().try_for_each(|(name, value)| set(settable(schema, &name)?, value))
     }
+}
+
+/// The column of this name. A lifetime for a table without expiry gets an error of its own.
+pub(crate) fn settable<'a>(schema: &'a Schema, name: &str) -> Result<&'a Column, InputError> {
+    schema.find(name).map_err(|unknown| match name == Expiry::LIFETIME.0 {
+        true => {
+            invalid!("the table has no expiry; give it one, as `ninecell table alter TABLE --ttl 0` does")
+        }
+        false => unknown,
+    })
 }
 
 /// Each column of the primary key, with its value in `id`.
@@ -84,20 +103,21 @@ pub(crate) fn typed(column: &Column, value: Value) -> Result<Value, InputError> 
 /// A row that was read. It shares memory with the rows that arrived with it.
 #[derive(Clone)]
 pub struct Record {
-    page: Arc<Page>,
+    page: Arc<Parcel>,
     row: usize,
 }
 
 /// Rows that arrived together, whose first `width` columns were asked for.
-pub(crate) struct Page {
+pub(crate) struct Parcel {
     table: Arc<Table>,
     rows: Batch,
     width: usize,
 }
 
-impl Page {
+impl Parcel {
     /// Checks that `rows` begins with `columns`.
     pub(crate) fn new(table: &Arc<Table>, columns: &[ColumnId], rows: Batch) -> Result<Arc<Self>> {
+        let columns = columns.strip_suffix(&ColumnId::KEY).unwrap_or(columns);
         let expected = columns.iter().map(|&id| (id, table.schema.column(id).data_type.arrow()));
         let found = rows.columns().iter().map(|(id, array)| (*id, array.data_type().clone()));
         if !rows.is_empty() && !found.take(columns.len()).eq(expected) {
@@ -152,12 +172,13 @@ impl Record {
         self.float(ColumnId::DISTANCE)
     }
 
-    /// What a nearest query orders its rows by: the distance, whose bits sort as it does, and the id.
-    pub(crate) fn rank(&self) -> (u64, &[u8]) {
-        use arrow_array::cast::AsArray;
+    /// The row's place in the order of its query, which must have asked for that. In a nearest query it is the
+    /// distance, whose bits sort as it does, and the id.
+    pub(crate) fn key(&self) -> KeyRef<'_> {
         let rows = &self.page.rows;
-        let id = rows.array(ColumnId::TAIL).as_binary::<i32>().value(self.row);
-        (rows.floats(ColumnId::DISTANCE)[self.row].to_bits(), id)
+        let head =
+            self.distance_meters().map_or_else(|| rows.unsigned(ColumnId::HEAD)[self.row], f64::to_bits);
+        KeyRef { head, tail: rows.array(ColumnId::TAIL).as_binary::<i32>().value(self.row) }
     }
 
     fn float(&self, id: ColumnId) -> Option<f64> {

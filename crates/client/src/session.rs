@@ -1,14 +1,20 @@
-//! Names for writes, by which id regions recognise retries.
+//! A client's writes: their names, by which id regions recognise retries, and how many may be under way.
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 
 use ninecell_model::wire::RequestId;
 use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+/// A client's further writes wait, before their timeouts begin, while this much is under way.
+const IN_FLIGHT_BYTES_MAX: usize = 16 << 20;
+const WRITE_OVERHEAD_BYTES: usize = 2 << 10;
 
 pub(crate) struct Session {
     id: u128,
     numbers: Mutex<Numbers>,
+    in_flight: Semaphore,
 }
 
 #[derive(Default)]
@@ -30,7 +36,17 @@ pub(crate) fn unique() -> u64 {
 
 impl Session {
     pub(crate) fn new() -> Self {
-        Self { id: u128::from(unique()) << 64 | u128::from(unique()), numbers: Mutex::default() }
+        Self {
+            id: u128::from(unique()) << 64 | u128::from(unique()),
+            numbers: Mutex::default(),
+            in_flight: Semaphore::new(IN_FLIGHT_BYTES_MAX),
+        }
+    }
+
+    /// Waits until a write of this size may go.
+    pub(crate) async fn room(&self, bytes: usize) -> SemaphorePermit<'_> {
+        let bytes = (bytes + WRITE_OVERHEAD_BYTES).min(IN_FLIGHT_BYTES_MAX) as u32;
+        self.in_flight.acquire_many(bytes).await.expect("the semaphore is never closed")
     }
 
     pub(crate) fn open(&self) -> OpenWrite<'_> {

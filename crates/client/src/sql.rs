@@ -96,7 +96,13 @@ impl Sql {
                     .map(move |page| Result::<_>::Ok(stream::iter(finisher.push(page?, 0)?).map(Ok)));
                 until_error(ready.try_flatten().boxed())
             }
-            _ => stream::iter(reduce(query, plan, finisher).await?).map(Ok).boxed(),
+            _ => loop {
+                match reduce(&mut query, &plan, finisher).await {
+                    Ok(batches) => break stream::iter(batches).map(Ok).boxed(),
+                    Err(error) => query.begin_again(error)?,
+                }
+                finisher = Statement::new(&self.text)?.bind(table.schema())?.finisher;
+            },
         };
         Ok((columns, batches))
     }
@@ -110,12 +116,13 @@ fn until_error(batches: BoxStream<'static, Result<Batch>>) -> BoxStream<'static,
 }
 
 /// Gives `finisher` every page as it comes, so that no region waits for those before it.
-async fn reduce(mut query: Query<Within>, plan: Arc<Plan>, mut finisher: Finisher) -> Result<Vec<Batch>> {
-    let mut open: VecDeque<_> = query.spans(&plan).into_iter().map(Piece::Open).collect();
+async fn reduce(query: &mut Query<Within>, plan: &Arc<Plan>, mut finisher: Finisher) -> Result<Vec<Batch>> {
+    query.freeze().await?;
+    let mut open: VecDeque<_> = query.spans(plan).into_iter().map(Piece::Open).collect();
     while !open.is_empty() {
         let asked = open.drain(..open.len().min(REGIONS_AT_ONCE)).collect();
         let mut retry = query.table.retry();
-        for piece in query.fan_out(&plan, asked, &mut retry).await? {
+        for piece in query.fan_out(plan, asked, &mut retry).await? {
             match piece {
                 Piece::Open(_) => open.push_back(piece),
                 Piece::Done(found) if finisher.expects(&found.rows) => {

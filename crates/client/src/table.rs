@@ -10,7 +10,7 @@ use ninecell_model::wire::Get;
 use ninecell_model::{Batch, Id, RegionKind, Revision, Schema, Span};
 
 use crate::routing::{Retry, Routes};
-use crate::row::{Page, push_id};
+use crate::row::{Parcel, push_id};
 use crate::session::Session;
 use crate::{Error, Record, Result};
 
@@ -69,7 +69,7 @@ impl Table {
         for (span, reply) in replies.await {
             let (_, (places, rows)) = reply?;
             let asked = &order[keys.within(&span)];
-            let page = Page::new(self.routes.table(), &self.schema().column_ids(), rows)?;
+            let page = Parcel::new(self.routes.table(), &self.schema().column_ids(), rows)?;
             for (place, record) in places.into_iter().zip(page.records()) {
                 let row = asked
                     .get(place as usize)

@@ -10,11 +10,13 @@ use ninecell_geo::Area;
 use ninecell_model::wire::{Found, Goal, Plan};
 
 use crate::coordinator::Piece;
-use crate::row::Page;
-use crate::{Batch, Query, Record, Result, Table};
+use crate::page::{Page, check_size};
+use crate::row::Parcel;
+use crate::{Batch, ColumnId, Error, Query, Record, Result, Span, Table};
 
 /// A stream asks for, and holds, no more than this many pages ahead of its reader.
 const PAGES_AHEAD: usize = 8;
+const COUNTS_AT_ONCE: usize = 64;
 
 /// The goal of a [`Table::within`] or [`Table::scan`] query.
 #[derive(Debug, Clone)]
@@ -67,23 +69,46 @@ impl Query<Within> {
 
     /// Counts the rows on the nodes, up to the limit. None of them travels.
     pub async fn count(self) -> Result<u64> {
-        let goal = Goal::Count(self.goal.area.clone());
-        let mut scan = Scan::new(self, goal)?;
-        let mut count = 0;
-        while let Some(found) = scan.next(usize::MAX).await? {
-            count += found.matched;
+        let plan = self.plan(Goal::Count(self.goal.area.clone()))?;
+        let (mut scan, mut count) = (Scan::new(self, plan)?, 0);
+        loop {
+            match scan.next(COUNTS_AT_ONCE).await {
+                Ok(Some(found)) => count += found.matched,
+                Ok(None) => return Ok(count.min(scan.query.goal.limit)),
+                Err(error) => count = scan.begin_again(error).map(|()| 0)?,
+            }
         }
-        Ok(count.min(scan.query.goal.limit))
     }
 
     /// All the rows at once.
     pub async fn fetch(self) -> Result<Vec<Record>> {
+        self.rows()?.records().await
+    }
+
+    /// As many rows as the [limit](Self::limit), and where the next ones begin.
+    ///
+    /// ```
+    /// use ninecell_client::{DataType, Point, Row, Schema};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let cluster = ninecell_cluster::Embedded::start().await?;
+    /// # let client = ninecell_client::Client::connect(cluster.folder())?;
+    /// let buoys = client.create_table("buoys", Schema::points(("id", DataType::Int), [])?).await?;
+    /// let here = Point::new(5.0, 60.0)?;
+    /// buoys.put_many((1..=3).map(|id| Row::new(id, here))).await.all()?;
+    ///
+    /// let first = buoys.scan().limit(2).page().await?;
+    /// let second = buoys.scan().limit(2).after(first.next).page().await?;
+    /// assert_eq!((first.records.len(), second.records.len(), second.next), (2, 1, None));
+    /// # Ok(()) }
+    /// ```
+    pub async fn page(mut self) -> Result<Page> {
+        let rows = check_size(self.goal.limit)?;
+        self.goal.limit += 1;
         let mut scan = self.rows()?;
-        let mut records = Vec::new();
-        while let Some(page) = scan.next_page().await? {
-            records.extend(page.records());
-        }
-        Ok(records)
+        Arc::make_mut(&mut scan.plan).columns.extend(ColumnId::KEY);
+        let records = scan.records().await?;
+        Ok(scan.query.paged(&scan.query.goal.area, records, rows))
     }
 
     /// The rows as they arrive, in bounded memory.
@@ -98,19 +123,32 @@ impl Query<Within> {
 
     /// The rows of a plan that is prepared already.
     pub(crate) fn planned(self, plan: Arc<Plan>) -> impl Stream<Item = Result<Batch>> {
-        pages(Ok(Scan::of(self, plan))).map_ok(|page| page.batch())
+        pages(Scan::new(self, plan)).map_ok(|page| page.batch())
     }
 
     fn rows(self) -> Result<Scan> {
-        let goal = Goal::Rows { area: self.goal.area.clone(), limit: self.goal.limit };
-        Scan::new(self, goal)
+        let plan = self.plan(Goal::Rows { area: self.goal.area.clone(), limit: self.goal.limit })?;
+        Scan::new(self, plan)
     }
 }
 
-fn pages(scan: Result<Scan>) -> impl Stream<Item = Result<Arc<Page>>> {
-    stream::try_unfold(scan, |scan| async {
+/// Once a page has been passed on, the query cannot begin again. So the snapshot is pinned before that.
+fn pages(scan: Result<Scan>) -> impl Stream<Item = Result<Arc<Parcel>>> {
+    stream::try_unfold((scan, true), |(scan, is_first)| async move {
         let mut scan = scan?;
-        Ok(scan.next_page().await?.map(|page| (page, Ok(scan))))
+        loop {
+            let page = async {
+                let page = scan.next_page().await?;
+                if scan.wanted > 0 && scan.pieces.iter().any(|piece| matches!(piece, Piece::Open(_))) {
+                    scan.query.pin(&scan.plan).await?;
+                }
+                Ok(page)
+            };
+            match page.await {
+                Err(error) if is_first => scan.begin_again(error)?,
+                page => return Ok(page?.map(|page| (page, (Ok(scan), false)))),
+            }
+        }
     })
 }
 
@@ -118,21 +156,41 @@ fn pages(scan: Result<Scan>) -> impl Stream<Item = Result<Arc<Page>>> {
 struct Scan {
     query: Query<Within>,
     plan: Arc<Plan>,
+    /// The keys from the query's cursor on.
+    rest: Span,
     pieces: VecDeque<Piece>,
     wanted: u64,
 }
 
 impl Scan {
-    fn new(query: Query<Within>, goal: Goal) -> Result<Self> {
-        query.plan(goal).map(|plan| Self::of(query, plan))
+    fn new(query: Query<Within>, plan: Arc<Plan>) -> Result<Self> {
+        let rest = Span { start: query.start(&query.goal.area)?.unwrap_or_default(), end: None };
+        let mut scan = Self { query, plan, rest, pieces: VecDeque::new(), wanted: 0 };
+        scan.rewind();
+        Ok(scan)
     }
 
-    fn of(query: Query<Within>, plan: Arc<Plan>) -> Self {
-        let pieces = query.spans(&plan).into_iter().map(Piece::Open).collect();
-        Self { wanted: query.goal.limit, query, plan, pieces }
+    fn rewind(&mut self) {
+        let spans = self.query.spans(&self.plan).into_iter().filter_map(|span| span.intersection(&self.rest));
+        (self.pieces, self.wanted) = (spans.map(Piece::Open).collect(), self.query.goal.limit);
     }
 
-    async fn next_page(&mut self) -> Result<Option<Arc<Page>>> {
+    fn begin_again(&mut self, error: Error) -> Result<()> {
+        self.query.begin_again(error).map(|()| self.rewind())
+    }
+
+    async fn records(&mut self) -> Result<Vec<Record>> {
+        let mut records = Vec::new();
+        loop {
+            match self.next_page().await {
+                Ok(Some(page)) => records.extend(page.records()),
+                Ok(None) => return Ok(records),
+                Err(error) => self.begin_again(error).map(|()| records.clear())?,
+            }
+        }
+    }
+
+    async fn next_page(&mut self) -> Result<Option<Arc<Parcel>>> {
         let wanted = self.wanted;
         if let Goal::Rows { limit, .. } = &mut Arc::make_mut(&mut self.plan).goal {
             *limit = wanted;
@@ -141,7 +199,7 @@ impl Scan {
         if rows.len() as u64 > wanted {
             rows = rows.slice(0..wanted as usize);
         }
-        Page::new(self.query.table.routes.table(), &self.plan.columns, rows).map(Some)
+        Parcel::new(self.query.table.routes.table(), &self.plan.columns, rows).map(Some)
     }
 
     /// The answer for the next keys. If it has to be fetched, so are those of the first `ahead` pieces.
@@ -156,8 +214,18 @@ impl Scan {
                 Some(first) => {
                     let mut window = vec![first];
                     window.extend(self.pieces.drain(..self.pieces.len().min(ahead - 1)));
+                    // A small area is usually answered by one read, which needs no snapshot.
+                    if window.len() > 1 || self.plan.goal.area().is_none() {
+                        self.query.freeze().await?;
+                    }
                     let mut retry = self.query.table.retry();
                     let advanced = self.query.fan_out(&self.plan, window, &mut retry).await?;
+                    let is_whole = matches!(&advanced[..], [Piece::Done(first), rest @ ..] if rest.is_empty() || first.matched >= self.wanted);
+                    if !is_whole && !self.query.is_frozen() {
+                        self.query.freeze().await?;
+                        self.rewind();
+                        continue;
+                    }
                     advanced.into_iter().rev().for_each(|piece| self.pieces.push_front(piece));
                 }
             }

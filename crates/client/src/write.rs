@@ -1,11 +1,11 @@
 //! Puts and deletes.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::time::Duration;
 
-use ninecell_model::limits::{WRITE_BYTES_MAX, WRITE_ROWS_MAX};
-use ninecell_model::wire::{Change, Write};
-use ninecell_model::{Batch, ColumnBuilder, ColumnId, Id, InputError, RegionKind, Span, Value};
+use ninecell_model::limits::{ROW_BYTES_MAX, WRITE_BYTES_MAX, WRITE_ROWS_MAX};
+use ninecell_model::wire::{Change, Verdict, Write};
+use ninecell_model::{Batch, ColumnBuilder, ColumnId, Id, InputError, RegionKind, Span, Value, invalid};
 
 use crate::routing::Retry;
 use crate::row::push_id;
@@ -23,14 +23,18 @@ pub enum Outcome {
     Replaced,
     /// The id's row was removed.
     Deleted,
-    /// The id had no row to remove.
+    /// The id had no row to remove or to update.
     NotFound,
+    /// The id's row was updated.
+    Updated,
+    /// The update's condition was not true, so nothing was changed.
+    ConditionFailed,
 }
 
 /// The result of a batch for each of its rows, in the order given. Each row succeeds or fails alone.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use = "some rows may have failed"]
-pub struct Outcomes(Vec<Result<Outcome>>);
+pub struct Outcomes(pub(crate) Vec<Result<Outcome>>);
 
 impl Outcomes {
     /// Every outcome, or the first error.
@@ -38,7 +42,7 @@ impl Outcomes {
         self.0.into_iter().collect()
     }
 
-    fn single(mut self) -> Result<Outcome> {
+    pub(crate) fn single(mut self) -> Result<Outcome> {
         self.0.pop().expect("one row has one outcome")
     }
 }
@@ -106,34 +110,70 @@ impl Table {
 
     /// Writes those of `rows` that are valid.
     async fn write(&self, change: Change, rows: Batch, columns: &[ColumnId]) -> Outcomes {
-        let check = |rows: &Batch| self.schema().check_rows(rows, columns);
+        self.write_checked(&change, rows, |rows| self.schema().check_rows(rows, columns)).await
+    }
+
+    pub(crate) async fn write_checked(
+        &self,
+        change: &Change,
+        rows: Batch,
+        check: impl Fn(&Batch) -> Result<(), InputError>,
+    ) -> Outcomes {
         if check(&rows).is_ok() {
-            return self.write_valid(change, rows, columns).await;
+            return self.write_valid(change, rows).await;
         }
         let accepted: Vec<_> = (0..rows.len()).map(|row| check(&rows.slice(row..row + 1))).collect();
         let valid: Vec<_> =
             (0..).zip(&accepted).filter(|(_, result)| result.is_ok()).map(|(row, _)| row).collect();
-        among(accepted, self.write_valid(change, rows.take(&valid), columns).await)
+        among(accepted, self.write_valid(change, rows.take(&valid)).await)
     }
 
-    async fn write_valid(&self, change: Change, rows: Batch, columns: &[ColumnId]) -> Outcomes {
+    async fn write_valid(&self, change: &Change, rows: Batch) -> Outcomes {
         let mut outcomes = Vec::with_capacity(rows.len());
         // Chunks go one after another, so that repeats of an id keep their order.
         for chunk in rows.chunks(WRITE_ROWS_MAX, WRITE_BYTES_MAX) {
             let first = outcomes.len();
-            outcomes.extend(self.write_chunk(change, chunk, columns).await);
+            outcomes.extend(self.write_chunk(change, chunk).await);
             // Each of the remaining chunks would wait out a timeout of its own.
-            if outcomes[first..].iter().any(|outcome| matches!(outcome, Err(Error::OutcomeUnknown(_)))) {
-                let unsent = Error::Unavailable("the row was not sent, as earlier ones timed out".into());
-                outcomes.resize(rows.len(), Err(unsent));
+            if timed_out(&outcomes[first..]) {
+                outcomes.resize(rows.len(), Err(unsent()));
                 break;
             }
         }
         Outcomes(outcomes)
     }
 
-    async fn write_chunk(&self, change: Change, rows: Batch, columns: &[ColumnId]) -> Vec<Result<Outcome>> {
-        let (sorted, order) = self.sorted_by_id_key(rows);
+    async fn write_chunk(&self, change: &Change, rows: Batch) -> Vec<Result<Outcome>> {
+        let _room = self.session.room(rows.bytes()).await;
+        let columns: Vec<_> = rows.columns().iter().map(|&(id, _)| id).collect();
+        let (mut sorted, mut order) = self.sorted_by_id_key(rows);
+        let mut outcomes = vec![Ok(Outcome::NotFound); order.len()];
+        while !order.is_empty() {
+            let mut deferred = Vec::new();
+            for (slots, reply) in self.send(change, &sorted, &columns).await {
+                for (place, slot) in slots.enumerate() {
+                    match reply.as_ref().map(|verdicts| outcome(change, verdicts[place])) {
+                        Ok(None) => deferred.push(slot as u32),
+                        Ok(Some(outcome)) => outcomes[order[slot] as usize] = outcome,
+                        Err(error) => outcomes[order[slot] as usize] = Err(error.clone()),
+                    }
+                }
+            }
+            order = deferred.iter().map(|&slot| order[slot as usize]).collect();
+            if !order.is_empty() {
+                sorted = sorted.take(&deferred);
+            }
+        }
+        outcomes
+    }
+
+    /// Sends rows that are in the order of their id keys, as one write.
+    async fn send(
+        &self,
+        change: &Change,
+        sorted: &Batch,
+        columns: &[ColumnId],
+    ) -> Vec<(Range<usize>, Result<Vec<Verdict>>)> {
         let (keys, rows) = (sorted.keys(), sorted.select(columns));
         let open = self.session.open();
         let retry = Retry::new(self.timeout.min(WRITE_TIMEOUT_MAX));
@@ -144,35 +184,56 @@ impl Table {
                 revision: self.revision(),
                 request: open.id,
                 first_slot: slots.start as u32,
-                change,
+                change: change.clone(),
                 rows: own.pack(),
                 decoded_bytes: own.bytes() as u32,
             })
         });
-        let (fresh, known) = match change {
-            Change::Put => (Outcome::Inserted, Outcome::Replaced),
-            Change::Delete => (Outcome::NotFound, Outcome::Deleted),
-        };
-        let mut outcomes = vec![Ok(fresh); order.len()];
-        for (span, reply) in replies.await {
-            let places = &order[keys.within(&span)];
-            let existed = match reply {
-                Ok((_, existed)) if existed.len() == places.len() => Ok(existed),
+        let checked = replies.await.into_iter().map(|(span, reply)| {
+            let slots = keys.within(&span);
+            let verdicts = match reply {
+                Ok((_, verdicts)) if verdicts.len() == slots.len() => Ok(verdicts),
                 Ok(_) => Err(Error::Failed("a node answered for other rows than were sent".into())),
                 Err(Error::Unavailable(cause)) => Err(Error::OutcomeUnknown(cause)),
                 Err(error) => Err(error),
             };
-            for (slot, &place) in places.iter().enumerate() {
-                let existed = existed.as_ref().map(|existed| existed[slot]).map_err(Error::clone);
-                outcomes[place as usize] = existed.map(|existed| if existed { known } else { fresh });
-            }
-        }
-        outcomes
+            (slots, verdicts)
+        });
+        checked.collect()
     }
 }
 
+/// What a verdict means for the caller. A row that was deferred has no outcome yet.
+fn outcome(change: &Change, verdict: Verdict) -> Option<Result<Outcome>> {
+    Some(match (verdict, change) {
+        (Verdict::Deferred, _) => return None,
+        (Verdict::Absent, Change::Put | Change::Update { inserts: true, .. }) => Ok(Outcome::Inserted),
+        (Verdict::Absent, _) => Ok(Outcome::NotFound),
+        (Verdict::Present, Change::Put) => Ok(Outcome::Replaced),
+        (Verdict::Present, Change::Update { .. }) => Ok(Outcome::Updated),
+        (Verdict::Present, _) => Ok(Outcome::Deleted),
+        (Verdict::ConditionFailed, _) => Ok(Outcome::ConditionFailed),
+        (Verdict::ConditionBroken, _) => Err(invalid!(
+            "the condition ends in an error for this row, such as a division by zero or an overflow"
+        )
+        .into()),
+        (Verdict::Unfit, _) => {
+            Err(invalid!("the row would lack its position, or be over the limit of {ROW_BYTES_MAX} bytes")
+                .into())
+        }
+    })
+}
+
+pub(crate) fn timed_out<'a>(outcomes: impl IntoIterator<Item = &'a Result<Outcome>>) -> bool {
+    outcomes.into_iter().any(|outcome| matches!(outcome, Err(Error::OutcomeUnknown(_))))
+}
+
+pub(crate) fn unsent() -> Error {
+    Error::Unavailable("the row was not sent, as earlier ones timed out".into())
+}
+
 /// Puts the outcomes of the accepted rows back among the refusals of the others.
-fn among(accepted: Vec<Result<(), InputError>>, outcomes: Outcomes) -> Outcomes {
+pub(crate) fn among(accepted: Vec<Result<(), InputError>>, outcomes: Outcomes) -> Outcomes {
     let mut outcomes = outcomes.0.into_iter();
     let next = |accepted: Result<(), InputError>| {
         accepted?;

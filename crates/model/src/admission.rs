@@ -34,7 +34,10 @@ impl Schema {
     /// Checks that `rows` has exactly the columns `ids`, and that each value may be stored.
     pub fn check_rows(&self, rows: &Batch, ids: &[ColumnId]) -> Result<(), InputError> {
         self.check_types(rows, ids)?;
-        let position = self.position().filter(|(lon, _)| ids.contains(lon));
+        let position = self.position().filter(|(lon, lat)| ids.contains(lon) || ids.contains(lat));
+        if position.is_some_and(|(lon, lat)| !ids.contains(&lon) || !ids.contains(&lat)) {
+            return Err(invalid!("lon and lat must be given together"));
+        }
         for (id, array) in rows.columns() {
             let Column { name, data_type, .. } = self.column(*id);
             let is_id = self.primary_key().contains(id);
@@ -58,6 +61,12 @@ impl Schema {
                 refuse_any(
                     &|row| array.is_valid(row) && !is_json(array.as_string::<i32>().value(row)),
                     "must be JSON",
+                )?;
+            }
+            if self.expiry().is_some_and(|expiry| expiry.lifetime == *id) {
+                refuse_any(
+                    &|row| array.is_valid(row) && rows.floats(*id)[row] < 0.0,
+                    "must be zero or more",
                 )?;
             }
             if let Some(units) = array.as_primitive_opt::<Decimal128Type>() {

@@ -1,13 +1,17 @@
 //! Schemas as users state them and change them: by name.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::schema::find;
-use crate::{Column, ColumnId, DataType, Family, InputError, KeyPart, Schema, Table, invalid, same_name};
+use crate::{
+    Column, ColumnId, DataType, Expiry, Family, InputError, KeyPart, Schema, Table, invalid, same_name,
+};
 
 const POSITION_FAMILY: &str = "position";
+const EXPIRY_FAMILY: &str = "expiry";
 const DEFAULT_FAMILY: &str = "attributes";
 
 /// The name of a family, and the names of columns that are to be in it.
@@ -22,6 +26,7 @@ pub struct Declaration {
     has_position: bool,
     row_key: Option<Vec<String>>,
     families: Vec<Grouping>,
+    expiry: Option<Option<Duration>>,
 }
 
 /// A change to a table.
@@ -33,6 +38,8 @@ pub enum Alteration {
     Regroup(Vec<Grouping>),
     /// Gives the table another name.
     Rename(String),
+    /// Lets rows [expire](Declaration::expiry), or changes the default. No row's deadline changes until it is renewed.
+    Expiry(Option<Duration>),
 }
 
 fn owned(names: impl IntoIterator<Item: Into<String>>) -> Vec<String> {
@@ -79,10 +86,6 @@ impl Schema {
         let columns = [id, ("lon", DataType::Float), ("lat", DataType::Float)].into_iter().chain(attributes);
         Self::declare(columns).id([id.0]).position().build()
     }
-
-    fn with_parts(&self, columns: Vec<Column>, families: Vec<Family>) -> Result<Self, InputError> {
-        (columns, self.primary_key().to_vec(), self.position(), self.leading().to_vec(), families).try_into()
-    }
 }
 
 impl Declaration {
@@ -108,9 +111,22 @@ impl Declaration {
         self
     }
 
+    /// Lets rows expire, by default this long after they were last put or moved. It adds the columns `ttl_s`
+    /// and `expires_at`, unless they are declared.
+    pub fn expiry(self, default: Option<Duration>) -> Self {
+        Self { expiry: Some(default), ..self }
+    }
+
     /// Checks the declaration.
     pub fn build(self) -> Result<Schema, InputError> {
-        let Self { columns, id, has_position, row_key, families: groupings } = self;
+        let Self { mut columns, id, has_position, row_key, families: groupings, expiry } = self;
+        let expiry = expiry.map(|default| {
+            let [lifetime, deadline] = [Expiry::LIFETIME, Expiry::DEADLINE].map(|(name, data_type)| {
+                let declared = find(&columns, name).map(|column| column.id);
+                declared.unwrap_or_else(|_| append(&mut columns, name, data_type))
+            });
+            Expiry { lifetime, deadline, default }
+        });
         if id.is_empty() {
             return Err(invalid!("a table needs an id"));
         }
@@ -136,11 +152,14 @@ impl Declaration {
 
         let mut families = Vec::new();
         let coordinates: Vec<_> = position.into_iter().flat_map(<[_; 2]>::from).collect();
-        let others = columns.iter().map(|column| column.id).filter(|id| !coordinates.contains(id)).collect();
+        let times: Vec<_> = expiry.iter().flat_map(|own| [own.lifetime, own.deadline]).collect();
+        let others = columns.iter().map(|column| column.id);
+        let others = others.filter(|id| !coordinates.contains(id) && !times.contains(id)).collect();
         join(&mut families, POSITION_FAMILY, coordinates);
         join(&mut families, DEFAULT_FAMILY, others);
+        join(&mut families, EXPIRY_FAMILY, times);
         let families = regroup(families, &columns, &groupings)?;
-        (columns, primary_key, position, leading, families).try_into()
+        (columns, primary_key, position, leading, families, expiry).try_into()
     }
 }
 
@@ -149,20 +168,36 @@ impl Table {
     pub fn altered(&self, alterations: &[Alteration]) -> Result<Self, InputError> {
         let (mut name, schema) = (&self.name, &self.schema);
         let (mut columns, mut families) = (schema.columns().to_vec(), schema.families().to_vec());
+        let mut expiry = schema.expiry().copied();
         for alteration in alterations {
             match alteration {
                 Alteration::AddColumn(name, data_type) => {
-                    let id = ColumnId(columns.last().map_or(0, |last| last.id.0.saturating_add(1)));
-                    columns.push(Column { id, name: name.clone(), data_type: *data_type });
-                    join(&mut families, DEFAULT_FAMILY, vec![id]);
+                    join(&mut families, DEFAULT_FAMILY, vec![append(&mut columns, name, *data_type)]);
+                }
+                // A column that has one of these names already is refused, as its values would remove rows.
+                Alteration::Expiry(default) => {
+                    let own = expiry.get_or_insert_with(|| {
+                        let [lifetime, deadline] = [Expiry::LIFETIME, Expiry::DEADLINE]
+                            .map(|(name, data_type)| append(&mut columns, name, data_type));
+                        join(&mut families, EXPIRY_FAMILY, vec![lifetime, deadline]);
+                        Expiry { lifetime, deadline, default: None }
+                    });
+                    own.default = *default;
                 }
                 Alteration::Regroup(groupings) => families = regroup(families, &columns, groupings)?,
                 Alteration::Rename(other) => name = Self::check_name(other).map(|()| other)?,
             }
         }
-        let schema = schema.with_parts(columns, families)?;
+        let (id, leading) = (schema.primary_key().to_vec(), schema.leading().to_vec());
+        let schema = (columns, id, schema.position(), leading, families, expiry).try_into()?;
         Ok(Self { id: self.id, name: name.clone(), schema, revision: self.revision.next() })
     }
+}
+
+fn append(columns: &mut Vec<Column>, name: &str, data_type: DataType) -> ColumnId {
+    let id = ColumnId(columns.last().map_or(0, |last| last.id.0.saturating_add(1)));
+    columns.push(Column { id, name: name.into(), data_type });
+    id
 }
 
 /// Adds columns that are in no family to the one of this name.

@@ -76,8 +76,28 @@ impl ColumnId {
     pub const HEAD: Self = Self(u16::MAX);
     /// The rest of the row's key.
     pub const TAIL: Self = Self(u16::MAX - 1);
+    /// The whole of the row's key.
+    pub const KEY: [Self; 2] = [Self::HEAD, Self::TAIL];
     /// The version that created the row.
     pub const VERSION: Self = Self(u16::MAX - 2);
     /// The row's distance in metres, in the answer to a nearest query.
     pub const DISTANCE: Self = Self(u16::MAX - 3);
+}
+
+/// An update has up to three values for one column: the stored one, the new one, and one for a new row.
+impl ColumnId {
+    /// The ids of a table's own columns are below this.
+    pub const END: Self = Self(0x4000);
+
+    /// In a condition, the value that the update brings for this column.
+    #[must_use]
+    pub fn incoming(self) -> Self {
+        Self(self.0 + Self::END.0)
+    }
+
+    /// In an update, the value that this column gets only if the id has no row.
+    #[must_use]
+    pub fn initial(self) -> Self {
+        Self(self.0 + 2 * Self::END.0)
+    }
 }

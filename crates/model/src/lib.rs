@@ -6,8 +6,10 @@ mod batch;
 mod bounds;
 pub mod codec;
 mod column;
+mod cursor;
 mod declaration;
 mod directory;
+mod expiry;
 pub mod expr;
 mod id;
 mod ids;
@@ -17,6 +19,7 @@ pub mod limits;
 mod packing;
 pub mod reduction;
 mod schema;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -25,12 +28,15 @@ pub mod wire;
 pub use batch::{Batch, Keys, Packed};
 pub use bounds::{Bounds, Hold};
 pub use column::{ColumnBuilder, value_at};
+pub use cursor::Cursor;
 pub use declaration::{Alteration, Declaration, Grouping};
 pub use directory::{Directory, Region, RegionKind, Replica, TableMap};
+pub use expiry::{Expiry, Renewal, Time};
 pub use id::Id;
 pub use ids::{ColumnId, Epoch, NodeId, RegionId, ReplicaId, Revision, TableId, Version};
 pub use key::{Key, KeyRef, Span};
 pub use schema::{Column, Family, KeyPart, Schema, Table, same_name};
+pub use snapshot::{Snapshot, Versions};
 pub use value::{DataType, Decimal, Value};
 
 /// Input that its sender has to correct. The text names the cause.

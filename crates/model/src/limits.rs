@@ -1,5 +1,13 @@
 //! Bounds on input. Each refusal names the bound that was passed.
 
+use std::time::Duration;
+
+/// The longest that a query may go on, from its snapshot to its last page.
+pub const QUERY_TIME_MAX: Duration = Duration::from_secs(3_600);
+/// The longest that a node works on one request of a query.
+pub const REQUEST_TIME_MAX: Duration = Duration::from_secs(10);
+/// The most rows in one page of a cursor.
+pub const PAGE_ROWS_MAX: usize = NEAREST_MAX - 1;
 /// The most columns in a table.
 pub const COLUMNS_MAX: usize = 1_000;
 /// The longest name of a table or a column, in bytes.

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::limits::{COLUMNS_MAX, NAME_BYTES_MAX};
-use crate::{ColumnId, DataType, Decimal, InputError, RegionKind, Revision, TableId, invalid};
+use crate::{ColumnId, DataType, Decimal, Expiry, InputError, RegionKind, Revision, TableId, invalid};
 
 /// A named table.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -58,10 +58,11 @@ pub struct Schema {
     position: Option<(ColumnId, ColumnId)>,
     leading: Vec<KeyPart>,
     families: Vec<Family>,
+    expiry: Option<Expiry>,
 }
 
 pub(crate) type Unchecked =
-    (Vec<Column>, Vec<ColumnId>, Option<(ColumnId, ColumnId)>, Vec<KeyPart>, Vec<Family>);
+    (Vec<Column>, Vec<ColumnId>, Option<(ColumnId, ColumnId)>, Vec<KeyPart>, Vec<Family>, Option<Expiry>);
 
 /// Whether two names of tables or columns are the same, which they are regardless of case.
 pub fn same_name(a: &str, b: &str) -> bool {
@@ -167,6 +168,11 @@ impl Schema {
         self.position
     }
 
+    /// How the rows expire, if they can.
+    pub fn expiry(&self) -> Option<&Expiry> {
+        self.expiry.as_ref()
+    }
+
     /// The column with this id, if there is one.
     pub fn get(&self, id: ColumnId) -> Option<&Column> {
         self.columns.binary_search_by_key(&id, |column| column.id).ok().map(|place| &self.columns[place])
@@ -208,7 +214,7 @@ impl Schema {
 
     fn check_structure(&self) -> Result<(), InputError> {
         let ids = self.column_ids();
-        if !ids.is_sorted_by(|a, b| a < b) || ids.last() >= Some(&ColumnId::DISTANCE) {
+        if !ids.is_sorted_by(|a, b| a < b) || ids.last() >= Some(&ColumnId::END) {
             return Err(invalid!("column ids must rise"));
         }
         let mut grouped: Vec<_> = self.families.iter().flat_map(|family| family.columns.clone()).collect();
@@ -227,6 +233,25 @@ impl Schema {
         let is_float = |id| self.get(id).is_some_and(|column| column.data_type == DataType::Float);
         if self.position.is_some_and(|(lon, lat)| lon == lat || !is_float(lon) || !is_float(lat)) {
             return Err(invalid!("a position must be two columns of type float"));
+        }
+        for (id, (name, data_type)) in self
+            .expiry
+            .iter()
+            .flat_map(|own| [(own.lifetime, Expiry::LIFETIME), (own.deadline, Expiry::DEADLINE)])
+        {
+            if self.get(id).is_none_or(|column| column.data_type != data_type)
+                || self.primary_key.contains(&id)
+            {
+                return Err(invalid!(
+                    "in a table with expiry, {name} must be of type {data_type}, and no part of the id"
+                ));
+            }
+        }
+        if self
+            .position
+            .is_some_and(|(lon, lat)| self.primary_key.contains(&lon) != self.primary_key.contains(&lat))
+        {
+            return Err(invalid!("the id must have both of lon and lat, or neither"));
         }
         let mut geohashes = self.leading.iter().enumerate().filter(|(_, part)| **part == KeyPart::Geohash);
         if geohashes.any(|(place, _)| place > 0 || self.position.is_none()) {
@@ -252,8 +277,10 @@ impl Schema {
 impl TryFrom<Unchecked> for Schema {
     type Error = InputError;
 
-    fn try_from((columns, primary_key, position, leading, families): Unchecked) -> Result<Self, InputError> {
-        let schema = Self { columns, primary_key, position, leading, families };
+    fn try_from(
+        (columns, primary_key, position, leading, families, expiry): Unchecked,
+    ) -> Result<Self, InputError> {
+        let schema = Self { columns, primary_key, position, leading, families, expiry };
         schema.check_columns()?;
         schema.check_structure()?;
         schema.check_families()?;

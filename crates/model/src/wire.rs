@@ -15,7 +15,7 @@ use crate::expr::Expr;
 use crate::reduction::Reduction;
 use crate::{
     Alteration, Batch, ColumnId, Epoch, Hold, InputError, Key, KeyPart, NodeId, Packed, Region, RegionId,
-    Revision, Schema, Span, Table, TableId, TableMap,
+    Revision, Schema, Snapshot, Span, Table, TableId, TableMap, Time, Version,
 };
 
 /// Methods from this one on may be called by nodes only.
@@ -45,7 +45,7 @@ calls! {
     1: ListTables => Vec<Arc<Table>>,
     2: Describe => Description,
     3: CreateTable => Description,
-    4: Write => Vec<bool>,
+    4: Write => Vec<Verdict>,
     5: Get => (Vec<u32>, Batch),
     6: Search => Vec<Result<Found, Refusal>>,
     7: Inspect => RegionStatus,
@@ -54,6 +54,8 @@ calls! {
     10: DropTable => (),
     11: Measure => Sizes,
     12: Recorded => Vec<(Usage, u64)>,
+    13: Observe => (Version, Time),
+    14: Pin => (),
 }
 
 /// Why a node did not answer a request, sorted by what the caller should do.
@@ -86,6 +88,9 @@ pub enum Refusal {
     /// Tell an operator.
     #[error("{0}")]
     Failed(String),
+    /// Ask another replica, or begin the query again: this one no longer has the rows of its snapshot.
+    #[error("the region no longer has the rows of the query's snapshot")]
+    Outdated,
 }
 
 impl From<InputError> for Refusal {
@@ -187,7 +192,7 @@ pub struct DropTable {
 }
 
 /// Names a write, so that however often and wherever it is retried, it applies once.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct RequestId {
     /// A random number that the client chose.
     pub session: u128,
@@ -198,15 +203,42 @@ pub struct RequestId {
 }
 
 /// What a write does to each of its ids.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Change {
     /// Stores the row. The batch has all the table's columns.
     Put,
     /// Removes the row. The batch has the columns of the id.
     Delete,
+    /// Changes some columns. The batch has those of the id, then those to change, and then the
+    /// [initial](ColumnId::initial) values of others.
+    Update {
+        /// Only rows for which this is true. It may read the [incoming](ColumnId::incoming) values.
+        condition: Option<Expr>,
+        /// Whether an id that has no row gets one.
+        inserts: bool,
+    },
+    /// Removes the row if it has expired. The batch has the columns of the id.
+    Expire,
 }
 
-/// Changes rows of one id region. The reply says for each whether its id had a row.
+/// What became of one row of a write.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verdict {
+    /// The change was made, as far as it applies to an id that had no row.
+    Absent,
+    /// The id had a row, and the change was made.
+    Present,
+    /// The condition was not true.
+    ConditionFailed,
+    /// The condition ended in an error.
+    ConditionBroken,
+    /// The row that would result cannot be stored.
+    Unfit,
+    /// The entry was full, and the row has to be sent in another write.
+    Deferred,
+}
+
+/// Changes rows of one id region. The reply has a verdict for each.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Write {
     /// The id region.
@@ -217,7 +249,7 @@ pub struct Write {
     pub request: RequestId,
     /// A write that meets a split is sent on in slices. This is where the slice begins in the whole.
     pub first_slot: u32,
-    /// Put or delete.
+    /// What to do.
     pub change: Change,
     /// The rows or the ids.
     pub rows: Packed,
@@ -247,6 +279,8 @@ pub enum Goal {
         k: usize,
         /// No row is farther than this.
         radius_meters: f64,
+        /// No row ranks before this. Its head has the bits of a distance, and its tail is an id.
+        from: Option<Key>,
     },
     /// The rows in key order.
     Rows {
@@ -294,6 +328,8 @@ pub struct Search {
     pub plan: Arc<Plan>,
     /// As in [`Get`].
     pub revision: Revision,
+    /// Without one, each region is read as it is now.
+    pub snapshot: Option<Arc<Snapshot>>,
     /// Whether this is the one request of its query that counts towards the table's workload.
     pub is_first: bool,
     /// Whether to report the bytes that are read.
@@ -328,6 +364,22 @@ pub struct Read {
     pub bytes: u64,
     /// How much of that was not in the node's cache.
     pub uncached_bytes: u64,
+}
+
+/// Asks an id region's leader for its part of a [`Snapshot`]: a version that is delivered and that covers
+/// every acknowledged write, and the time.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Observe(pub Route);
+
+/// Asks a row region to keep its rows as of a snapshot on all its replicas, or to let go of them.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Pin {
+    /// The region.
+    pub route: Route,
+    /// The snapshot.
+    pub snapshot: Arc<Snapshot>,
+    /// For how long: one more [lease](Snapshot::LEASE), or no longer.
+    pub is_wanted: bool,
 }
 
 /// Asks a region's leader how the region is.

@@ -26,6 +26,11 @@ impl Budget {
         self.memory_bytes / 20 * 3
     }
 
+    /// What recent changes may take, for the sake of snapshots, and as much again for pinned ones.
+    pub(crate) fn history_bytes(&self) -> usize {
+        (self.memory_bytes / 16).max(32 << 20)
+    }
+
     /// Flushes begin at half of the allowance, so that they usually end before a write has to wait.
     pub(crate) fn wants_flush(&self) -> bool {
         self.fresh_bytes.load(Ordering::Relaxed) > self.memory_bytes / 8

@@ -75,7 +75,12 @@ pub(crate) async fn install(state: &Arc<State>, checkpoint: Arc<Checkpoint>) -> 
         *book = saved.book;
         own.publish(
             &mut book,
-            View { region: saved.region, table: saved.table, rows: checkpoint.rows.clone() },
+            View {
+                region: saved.region,
+                table: saved.table,
+                rows: checkpoint.rows.clone(),
+                marks: Default::default(),
+            },
         );
         *own.checkpoint.write() = checkpoint;
         Ok(())

@@ -8,7 +8,6 @@
 //! Whatever is at or below the mark is dropped. That makes repeats harmless, whether they come from a
 //! retry, from a new leader that begins again, or late from an old leader.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,13 +15,14 @@ use ninecell_client::routing::Retry;
 use ninecell_model::wire::Refusal;
 use ninecell_model::{
     Batch, ColumnId, InputError, Packed, Region, RegionId, RegionKind, Revision, Span, Table, Version,
+    Versions,
 };
 use ninecell_query::{Meter, Stop};
 use ninecell_store::RowSet;
-use serde::{Deserialize, Serialize};
 
+use crate::history::{History, Undo};
 use crate::host::Host;
-use crate::ledger::Changes;
+use crate::ledger::{Changes, Ledger};
 use crate::pace::paced;
 use crate::protocol::{Applied, Command, Deliver, Effect};
 use crate::replica::Replica;
@@ -33,17 +33,18 @@ const ROUND_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Delivers the changes that `replica` has applied since `delivered`, and advances that.
 pub(crate) async fn deliver_pending(replica: &Replica, delivered: &mut Version) -> Result<(), Refusal> {
-    let pending: Vec<_> = match &replica.state.book.lock().await.role {
-        Role::Ids(ledger) => {
-            ledger.pending.iter().filter(|changes| changes.version > *delivered).cloned().collect()
+    let (pending, applied): (Vec<_>, _) = match &replica.state.book.lock().await.role {
+        Role::Ids(Ledger { pending, version, .. }) => {
+            (pending.iter().filter(|changes| changes.version > *delivered).cloned().collect(), *version)
         }
-        _ => Vec::new(),
+        _ => return Ok(()),
     };
     for changes in pending {
         let version = changes.version;
         send(replica, changes).await.map_err(|error| Refusal::Busy(error.to_string()))?;
         *delivered = version;
     }
+    *delivered = applied;
     Ok(())
 }
 
@@ -73,7 +74,7 @@ impl Round {
             let keyed = (!rows.is_empty()).then(|| table.schema.with_row_keys(rows.clone())).transpose()?;
             Ok::<_, InputError>(keyed.map(|rows| rows.take(&rows.keys().order())))
         });
-        let removed = removed?.map(|rows| rows.select(&[ColumnId::HEAD, ColumnId::TAIL]));
+        let removed = removed?.map(|rows| rows.select(&ColumnId::KEY));
         Ok(Self { revision: table.revision, source, version: changes.version, removed, added: added? })
     }
 
@@ -112,36 +113,35 @@ async fn drain(replica: Arc<Replica>) {
     }
 }
 
-/// The state of a row region, besides its rows: the last version that it has from each id region.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Marks(BTreeMap<RegionId, Version>);
-
-impl Marks {
-    /// Applies the deliveries of one entry, in order. Returns the region's new rows.
-    pub(crate) fn apply(
-        &mut self,
-        view: &View,
-        deliveries: &[Deliver],
-        meter: &Meter,
-    ) -> Result<(Applied, Option<RowSet>), Stop> {
-        let schema = view.schema().expect("a row region has a table");
-        let (mut marks, mut rows) = (self.0.clone(), view.rows.clone());
-        let unpack = |rows: &Packed| rows.unpack().map_err(|error| Stop::Storage(error.to_string()));
-        // A split may have committed since a delivery was proposed.
-        let results: Vec<_> = deliveries.iter().map(|delivery| view.check(delivery.route)).collect();
-        for (delivery, result) in deliveries.iter().zip(&results) {
-            if result.is_err() || marks.get(&delivery.source) >= Some(&delivery.version) {
-                continue;
-            }
-            if let Some(removed) = &delivery.removed {
-                rows.remove(unpack(removed)?.keys(), meter)?;
-            }
-            if let Some(added) = &delivery.added {
-                rows.insert(unpack(added)?, schema, meter)?;
-            }
-            marks.insert(delivery.source, delivery.version);
+/// Applies the deliveries of one entry to a row region, in order. Returns its new rows.
+pub(crate) fn apply(
+    view: &View,
+    marks: &mut Versions,
+    history: &History,
+    deliveries: &[Deliver],
+    meter: &Meter,
+) -> Result<(Applied, Option<RowSet>), Stop> {
+    let schema = view.schema().expect("a row region has a table");
+    let (mut later, mut rows, mut undos) = (marks.clone(), view.rows.clone(), Vec::new());
+    let unpack = |rows: &Option<Packed>| {
+        rows.as_ref().map(Packed::unpack).transpose().map_err(|error| Stop::Storage(error.to_string()))
+    };
+    // A split may have committed since a delivery was proposed.
+    let results: Vec<_> = deliveries.iter().map(|delivery| view.check(delivery.route)).collect();
+    for (&Deliver { source, version, ref removed, ref added, .. }, result) in deliveries.iter().zip(&results)
+    {
+        let previous = later.of(source);
+        if result.is_err() || previous >= version {
+            continue;
         }
-        self.0 = marks;
-        Ok((Ok(Effect::Delivered(results)), Some(rows)))
+        let removed = unpack(removed)?.map(|keys| rows.take(keys.keys(), schema, meter)).transpose()?;
+        let added = unpack(added)?;
+        let added_keys = added.as_ref().map(|added| added.select(&ColumnId::KEY));
+        added.into_iter().try_for_each(|added| rows.insert(added, schema, meter))?;
+        undos.push(Undo { source, version, previous, added_keys, removed: removed.unwrap_or_default() });
+        later.set(source, version);
     }
+    *marks = later;
+    history.record(undos);
+    Ok((Ok(Effect::Delivered(results)), Some(rows)))
 }

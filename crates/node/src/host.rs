@@ -21,6 +21,7 @@ use crate::protocol::Address;
 use crate::raft::LEASE;
 use crate::replica::Replica;
 use crate::roster::Roster;
+use crate::scans::Scans;
 use crate::state::Saved;
 use crate::workload::Workload;
 use crate::{NodeError, Settings};
@@ -54,6 +55,7 @@ pub(crate) struct Host {
     pub(crate) budget: Budget,
     pub(crate) failure: Failure,
     pub(crate) workload: Workload,
+    pub(crate) scans: Scans,
     roster: RwLock<Arc<Roster>>,
     replicas: RwLock<HashMap<RegionId, Arc<Replica>>>,
     creating: Mutex<()>,
@@ -91,6 +93,7 @@ impl Host {
             budget,
             failure,
             workload,
+            scans: Scans::new(),
             roster: RwLock::default(),
             replicas: RwLock::default(),
             creating: Mutex::default(),

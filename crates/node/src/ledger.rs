@@ -3,21 +3,21 @@
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
-use arrow_array::UInt64Array;
 use ninecell_model::limits::{WRITE_BYTES_MAX, WRITE_ROWS_MAX};
 use ninecell_model::wire::{Change, Refusal, Write};
-use ninecell_model::{Batch, ColumnId, RegionKind, Schema, Version, invalid};
+use ninecell_model::{Batch, Column, InputError, RegionKind, Schema, Time, Version, invalid};
 use ninecell_query::{Meter, Stop};
 use ninecell_store::RowSet;
 use serde::{Deserialize, Serialize};
 
+use crate::departed::Departed;
+use crate::draft::{Draft, Outcome};
 use crate::protocol::{Applied, Effect, Writes};
 use crate::sessions::Sessions;
 use crate::state::View;
 
 /// A write that has all the columns has at most a quarter of this, as a value takes four bytes or more.
 const WRITE_VALUES_MAX: usize = WRITE_BYTES_MAX;
-const KEY: [ColumnId; 2] = [ColumnId::HEAD, ColumnId::TAIL];
 
 /// The state of an id region, besides its rows.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -27,6 +27,9 @@ pub(crate) struct Ledger {
     /// The changes that are not known to be delivered, the oldest first.
     pub(crate) pending: VecDeque<Arc<Changes>>,
     sessions: Sessions,
+    departed: Departed,
+    /// The latest time of day that a leader has logged. It never falls, so no expired row comes back.
+    now: Time,
 }
 
 /// What one entry changed. An id is in each batch at most once, with its id key.
@@ -61,8 +64,12 @@ impl Ledger {
         let mut requests = HashSet::new();
         for (place, write) in entry.writes.iter().enumerate() {
             results.push(decode(view, schema, write).and_then(|rows| {
-                self.sessions.recall(write.request, write.first_slot, rows.len()).unwrap_or_else(|| {
-                    if !requests.insert((write.request.session, write.request.sequence)) {
+                // Looking for expired rows twice does no harm, so such a write has no name.
+                let is_named = write.change != Change::Expire;
+                let recalled =
+                    is_named.then(|| self.sessions.recall(write.request, write.first_slot, rows.len()));
+                recalled.flatten().unwrap_or_else(|| {
+                    if is_named && !requests.insert((write.request.session, write.request.sequence)) {
                         return Err(Refusal::Busy("the write is being applied already".into()));
                     }
                     accepted.push(Accepted { place, write, rows });
@@ -70,22 +77,35 @@ impl Ledger {
                 })
             }));
         }
-        let (existed, changed) = decide(&view.rows, schema, &accepted, self.version.next(), meter)?;
+        let now = self.now.max(entry.now);
+        let (mut verdicts, mut outcome) = (Vec::new(), None);
+        if !accepted.is_empty() {
+            let batches: Vec<_> = accepted.iter().map(|accepted| &accepted.rows).collect();
+            let mut draft = Draft::new(&view.rows, (schema, &self.departed, now), &batches, meter)?;
+            for Accepted { write, rows, .. } in &accepted {
+                verdicts.push(draft.add(&write.change, rows)?);
+            }
+            outcome = draft.finish(self.version.next())?;
+        }
 
         // Nothing can fail from here on.
+        self.now = now;
         self.forget_through(entry.delivered);
         self.sessions.advance(entry.elapsed_ms);
-        let mut existed = existed.into_iter();
-        for Accepted { place, write, rows } in accepted {
-            let own: Vec<_> = existed.by_ref().take(rows.len()).collect();
-            self.sessions.record(write.request, write.first_slot, own.clone());
+        for (Accepted { place, write, .. }, own) in accepted.into_iter().zip(verdicts) {
+            if write.change != Change::Expire {
+                self.sessions.record(write.request, write.first_slot, own.clone());
+            }
             results[place] = Ok(own);
         }
-        let rows = changed.map(|(rows, changes)| {
-            self.version = changes.version;
-            self.pending.extend((schema.queried_kind() == RegionKind::Rows).then(|| Arc::new(changes)));
-            rows
-        });
+        let (rows, departures) = outcome
+            .map(|Outcome { rows, changes, departures }| {
+                self.version = changes.version;
+                self.pending.extend((schema.queried_kind() == RegionKind::Rows).then(|| Arc::new(changes)));
+                (rows, departures)
+            })
+            .unzip();
+        self.departed.advance(self.sessions.clock_ms(), departures.unwrap_or_default());
         Ok((Ok(Effect::Written(results)), rows))
     }
 
@@ -107,17 +127,21 @@ fn decode(view: &View, schema: &Schema, write: &Write) -> Result<Batch, Refusal>
         )
         .into());
     }
-    let (rows, columns) = match write.change {
+    let rows = match write.change {
         Change::Put if rows.len() * schema.columns().len() > WRITE_VALUES_MAX => {
             return Err(invalid!(
                 "the write lacks too many of the table's new columns; open the table again"
             )
             .into());
         }
-        Change::Put => (schema.completed(rows), schema.column_ids()),
-        Change::Delete => (rows, schema.primary_key().to_vec()),
+        Change::Put => schema.completed(rows),
+        _ => rows,
     };
-    schema.check_rows(&rows, &columns)?;
+    match write.change {
+        Change::Put => schema.check_rows(&rows, &schema.column_ids()),
+        Change::Update { .. } => check_update(schema, &rows),
+        Change::Delete | Change::Expire => schema.check_rows(&rows, schema.primary_key()),
+    }?;
     let rows = schema.with_id_keys(rows);
     let keys = rows.keys();
     if !(0..rows.len()).all(|row| view.region.span.contains(keys.get(row))) {
@@ -126,56 +150,19 @@ fn decode(view: &View, schema: &Schema, write: &Write) -> Result<Batch, Refusal>
     Ok(rows)
 }
 
-type Changed = Option<(RowSet, Changes)>;
-
-/// For each row of the writes, whether its id had a row by then; and what the writes leave behind.
-fn decide(
-    before: &RowSet,
-    schema: &Schema,
-    writes: &[Accepted<'_>],
-    version: Version,
-    meter: &Meter,
-) -> Result<(Vec<bool>, Changed), Stop> {
-    if writes.is_empty() {
-        return Ok((Vec::new(), None));
-    }
-    // For each row, where it is among the puts. A delete is nowhere.
-    let (mut puts, mut sources) = (Vec::new(), Vec::new());
-    for Accepted { write, rows, .. } in writes {
-        let put = (write.change == Change::Put).then_some(puts.len());
-        sources.extend((0..rows.len()).map(|row| put.map(|put| (put, row))));
-        puts.extend(put.map(|_| rows));
-    }
-    meter.charge(16 * sources.len())?;
-    let ids: Vec<_> = writes.iter().map(|accepted| accepted.rows.select(&KEY)).collect();
-    let ids = Batch::concat(&ids.iter().collect::<Vec<_>>());
-    let keys = ids.keys();
-    let order = keys.order();
-    let by_id: Vec<_> = order.chunk_by(|&a, &b| keys.get(a as usize) == keys.get(b as usize)).collect();
-    let distinct = ids.take(&by_id.iter().map(|repeats| repeats[0]).collect::<Vec<_>>());
-
-    let mut scan = before.scan(meter).of(schema);
-    let found = scan.find(distinct.keys())?;
-    let mut existed = vec![false; sources.len()];
-    let mut survivors = Vec::with_capacity(by_id.len());
-    for (repeats, found) in by_id.iter().zip(&found) {
-        let mut exists = found.is_some();
-        for &row in *repeats {
-            existed[row as usize] = std::mem::replace(&mut exists, sources[row as usize].is_some());
+/// Checks the columns of an update: those of the id, and then others, each once.
+fn check_update(schema: &Schema, rows: &Batch) -> Result<(), InputError> {
+    let ids: Vec<_> = rows.columns().iter().map(|&(id, _)| id).collect();
+    let others = ids.strip_prefix(schema.primary_key()).filter(|others| others.is_sorted_by(|a, b| a < b));
+    let others =
+        others.ok_or_else(|| invalid!("an update must have the id, and then its columns in order"))?;
+    for &id in others {
+        let is_own = |column: &&Column| id == column.id || id == column.id.initial();
+        let column =
+            schema.columns().iter().find(is_own).filter(|column| !schema.primary_key().contains(&column.id));
+        if column.is_none_or(|column| *rows.array(id).data_type() != column.data_type.arrow()) {
+            return Err(invalid!("an update has a column that it cannot set"));
         }
-        survivors.extend(sources[repeats[repeats.len() - 1] as usize]);
     }
-    let replaced: Vec<_> = found.into_iter().flatten().collect();
-    if replaced.is_empty() && survivors.is_empty() {
-        return Ok((existed, None));
-    }
-
-    let row_key = [schema.leading_columns(), vec![ColumnId::TAIL]].concat();
-    let removed = scan.gather_all(&replaced, &row_key)?;
-    let versions = Arc::new(UInt64Array::from_value(version.0, survivors.len()));
-    let added = Batch::interleave(&puts, &survivors).with(ColumnId::VERSION, versions);
-    let mut after = before.clone();
-    after.kill(replaced);
-    after.insert(added.clone(), schema, meter)?;
-    Ok((existed, Some((after, Changes { version, removed, added }))))
+    schema.check_rows(&rows.select(schema.primary_key()), schema.primary_key())
 }

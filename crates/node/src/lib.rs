@@ -1,14 +1,18 @@
 //! One node: its regions as Raft groups, and the calls that it answers.
 //!
 //! Each operation has a file that follows it from the request to its effect on every replica: `write`
-//! and then `delivery`, `read`, `split`, `meta` and then `roster`, `snapshot`. `raft` adapts the store and the network to
+//! and then `delivery`, `read` with its `history`, `expiry`, `split`, `meta` and then `roster`, `snapshot`. `raft` adapts the store and the network to
 //! openraft, and `upkeep` is everything that happens without a request.
 
 mod budget;
 mod catalog;
 mod checkpoint;
 mod delivery;
+mod departed;
+mod draft;
+mod expiry;
 mod group_commit;
+mod history;
 mod host;
 mod ledger;
 mod meta;
@@ -19,6 +23,7 @@ mod raft;
 mod read;
 mod replica;
 mod roster;
+mod scans;
 mod service;
 mod sessions;
 mod snapshot;

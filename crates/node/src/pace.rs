@@ -11,13 +11,19 @@ pub(crate) async fn paced<T: Send + 'static>(
     input_bytes: usize,
     mut work: impl FnMut(&Meter) -> Result<T, Stop> + Send + 'static,
 ) -> Result<T, Stop> {
-    if input_bytes <= BRIEF_INPUT_BYTES_MAX {
-        match work(&Meter::new(Pace::Brief)) {
-            Err(Stop::WouldBlock) => {}
-            done => return done,
-        }
+    match briefly(input_bytes, &mut work) {
+        Some(done) => done,
+        None => blocking(move || work(&Meter::new(Pace::Patient))).await,
     }
-    blocking(move || work(&Meter::new(Pace::Patient))).await
+}
+
+/// Does `work` at once, unless it turns out not to be brief and cached.
+pub(crate) fn briefly<T>(
+    input_bytes: usize,
+    work: impl FnOnce(&Meter) -> Result<T, Stop>,
+) -> Option<Result<T, Stop>> {
+    let done = (input_bytes <= BRIEF_INPUT_BYTES_MAX).then(|| work(&Meter::new(Pace::Brief)));
+    done.filter(|done| !matches!(done, Err(Stop::WouldBlock)))
 }
 
 /// Does `work` on a thread that may block.

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ninecell_model::wire::{AlterTable, CreateTable, DropTable, Refusal, Route, Write};
+use ninecell_model::wire::{AlterTable, CreateTable, DropTable, Pin, Refusal, Route, Verdict, Write};
 use ninecell_model::{
-    Key, NodeId, Packed, Region, RegionId, Replica, ReplicaId, Revision, Table, TableId, Version, calls,
+    Key, NodeId, Packed, Region, RegionId, Replica, ReplicaId, Revision, Table, TableId, Time, Version, calls,
 };
 use ninecell_store::{Entry, FileId, Manifest, Position, Vote};
 use serde::{Deserialize, Serialize};
@@ -148,6 +148,7 @@ pub(crate) enum Command {
     Meta(MetaCommand),
     /// Takes on a later revision of the table.
     Revise(Arc<Table>),
+    Pin(Pin),
 }
 
 /// The writes that reached an id region's leader while its previous entry was under way.
@@ -155,6 +156,8 @@ pub(crate) enum Command {
 pub(crate) struct Writes {
     /// Advances the region's clock.
     pub(crate) elapsed_ms: u32,
+    /// The leader's time of day, by which rows expire.
+    pub(crate) now: Time,
     /// The changes up to this version are in their row regions.
     pub(crate) delivered: Version,
     pub(crate) writes: Vec<Write>,
@@ -187,7 +190,7 @@ pub(crate) type Applied = Result<Effect, Refusal>;
 pub(crate) enum Effect {
     Done,
     /// The result of each write, none of which may be told until all changes so far are delivered.
-    Written(Vec<Result<Vec<bool>, Refusal>>),
+    Written(Vec<Result<Vec<Verdict>, Refusal>>),
     Delivered(Vec<Result<(), Refusal>>),
     Split(Box<[Region; 2]>),
     Table(TableId),

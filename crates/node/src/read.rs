@@ -1,20 +1,32 @@
 //! Reads. The leader serves them under its lease, each from one view.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 use ninecell_model::limits::GET_IDS_MAX;
-use ninecell_model::wire::{Found, Get, Inspect, Measure, Refusal, RegionStatus, Search, Sizes};
-use ninecell_model::{Batch, RegionId, RegionKind, Revision, Span, invalid};
-use ninecell_query::{Coprocessor, Meter, Pace, usage};
+use ninecell_model::wire::{Found, Get, Inspect, Measure, Plan, Refusal, RegionStatus, Search, Sizes};
+use ninecell_model::{Batch, RegionId, RegionKind, Span, invalid};
+use ninecell_query::{Coprocessor, Meter, Pace, Stop, usage};
+use ninecell_store::RowSet;
 
+use crate::expiry;
 use crate::host::Host;
-use crate::pace::{blocking, paced};
-use crate::state::View;
+use crate::pace::blocking;
+use crate::state::{State, View};
 
-/// Once a reply passes this size, its remaining spans are left for another request.
+/// Once a reply passes this size or about a second's work, its remaining spans are left for another request.
 const REPLY_BYTES: usize = 8 << 20;
+const REPLY_WORK: usize = 250_000_000;
 const SIZE_SAMPLES: usize = 8;
+
+/// A region that is to be searched.
+struct Target {
+    state: Arc<State>,
+    view: Arc<View>,
+    /// Its rows as of the search's snapshot, if that is pinned.
+    pinned: Option<RowSet>,
+}
 
 /// `bytes` is the size of the request, which is mostly its polygon.
 pub(crate) async fn search(
@@ -22,55 +34,87 @@ pub(crate) async fn search(
     search: Search,
     bytes: usize,
 ) -> Result<Vec<Result<Found, Refusal>>, Refusal> {
-    let revision = search.revision;
-    let views = match search.targets.as_slice() {
-        [(region, span)] => vec![view_of(host, *region, span, revision).await],
-        targets => {
-            join_all(
-                targets
-                    .iter()
-                    .map(|(region, span)| view_of(host, *region, span, revision))
-                    .collect::<Vec<_>>(),
-            )
-            .await
-        }
+    let targets = match search.targets.as_slice() {
+        [only] => vec![target(host, &search, only).await],
+        all => join_all(all.iter().map(|own| target(host, &search, own)).collect::<Vec<_>>()).await,
     };
-    let counted =
-        views.first().filter(|_| search.is_first).and_then(|view| view.as_ref().ok()?.table.clone());
-    let plan = search.plan.clone();
-    let work = paced(bytes, move |meter| {
-        let coprocessor = Coprocessor::new(&search.plan);
-        let mut reply_bytes = 0;
-        let run = |(view, (_, span)): (&Result<Arc<View>, Refusal>, &(_, Span))| match view {
-            Ok(_) if reply_bytes > REPLY_BYTES => Ok(Err(Refusal::Busy("the reply is full".into()))),
-            Ok(view) => {
-                let schema = view.schema().expect("the view was checked");
-                let run = || coprocessor.run(&mut view.rows.scan(meter).of(schema), schema, span);
-                let (found, reads) = if search.is_traced { meter.trace(run) } else { (run(), Vec::new()) };
-                let found = Found { reads, ..found? };
-                reply_bytes += found.rows.bytes();
-                Ok(Ok(found))
-            }
-            Err(refusal) => Ok(Err(refusal.clone())),
-        };
-        views.iter().zip(&search.targets).map(run).collect()
-    });
-    let results = work.await?;
-    counted.inspect(|table| host.workload.record(table.id, usage(&plan, &table.schema)));
+    let first = targets.first().filter(|_| search.is_first).and_then(|target| target.as_ref().ok());
+    let (counted, plan) = (first.and_then(|target| target.view.table.clone()), search.plan.clone());
+    let results = host.scans.run(bytes, move |meter| search_all(&search, &targets, meter)).await?;
+    if let (Some(table), Some(Ok(_))) = (counted, results.first()) {
+        host.workload.record(table.id, usage(&plan, &table.schema));
+    }
     Ok(results)
 }
 
-async fn view_of(
-    host: &Host,
-    region: RegionId,
-    span: &Span,
-    revision: Revision,
-) -> Result<Arc<View>, Refusal> {
-    let view = host.replica(region)?.lead_at(revision).await?;
+async fn target(host: &Host, search: &Search, (region, span): &(RegionId, Span)) -> Result<Target, Refusal> {
+    let replica = host.replica(*region)?;
+    let state = replica.state.clone();
+    // Pinned rows never change, so any replica may serve them.
+    let pinned = search.snapshot.as_ref().and_then(|snapshot| state.history.pinned(snapshot));
+    let view = match pinned.as_ref().map(|_| state.view()).filter(|view| view.has(search.revision)) {
+        Some(view) => view,
+        None => replica.lead_at(search.revision).await?,
+    };
     if view.region.kind != view.schema()?.queried_kind() {
         return Err(invalid!("a search goes to row regions").into());
     }
-    if view.region.span.covers(span) { Ok(view) } else { Err(host.with_hints(view.moved())) }
+    if view.region.span.covers(span) {
+        Ok(Target { state, view, pinned })
+    } else {
+        Err(host.with_hints(view.moved()))
+    }
+}
+
+fn search_all(
+    search: &Search,
+    targets: &[Result<Target, Refusal>],
+    meter: &Meter,
+) -> Result<Vec<Result<Found, Refusal>>, Stop> {
+    let (plain, unexpired, guarded) = (OnceCell::new(), OnceCell::new(), OnceCell::new());
+    let (mut reply_bytes, mut results) = (0, Vec::with_capacity(targets.len()));
+    for (target, (_, span)) in targets.iter().zip(&search.targets) {
+        let is_full = reply_bytes > REPLY_BYTES || meter.spent() > REPLY_WORK;
+        let Target { state, view, pinned } = match target {
+            Ok(target) if !is_full => target,
+            other => {
+                results.push(Err(other
+                    .as_ref()
+                    .err()
+                    .cloned()
+                    .unwrap_or(Refusal::Busy("the reply is full".into()))));
+                continue;
+            }
+        };
+        let rewound;
+        let rows = match (pinned, &search.snapshot) {
+            (Some(pinned), _) => Some(pinned),
+            (None, Some(snapshot)) if !view.marks.is_within(&snapshot.versions) => {
+                rewound = state.history.rewound(view, snapshot, meter)?;
+                rewound.as_ref()
+            }
+            _ => Some(&view.rows),
+        };
+        let Some(rows) = rows else {
+            results.push(Err(Refusal::Outdated));
+            continue;
+        };
+        let schema = view.schema().expect("the view was checked");
+        let coprocessor = match schema.expiry() {
+            None => plain.get_or_init(|| Coprocessor::new(&search.plan)),
+            Some(expiry) => guarded.get_or_init(|| {
+                let now = search.snapshot.as_ref().map_or_else(expiry::now, |snapshot| snapshot.now);
+                let filter = Some(expiry.guarding(search.plan.filter.as_ref(), now));
+                Coprocessor::new(unexpired.get_or_init(|| Plan { filter, ..Plan::clone(&search.plan) }))
+            }),
+        };
+        let run = || coprocessor.run(&mut rows.scan(meter).of(schema), schema, span);
+        let (found, reads) = if search.is_traced { meter.trace(run) } else { (run(), Vec::new()) };
+        let found = Found { reads, ..found? };
+        reply_bytes += found.rows.bytes();
+        results.push(Ok(found));
+    }
+    Ok(results)
 }
 
 pub(crate) async fn get(host: &Host, get: Get) -> Result<(Vec<u32>, Batch), Refusal> {
@@ -84,14 +128,20 @@ pub(crate) async fn get(host: &Host, get: Get) -> Result<(Vec<u32>, Batch), Refu
     let (ids, columns) = (schema.with_id_keys(get.ids), schema.column_ids());
     let order = ids.keys().order();
     let sorted = ids.take(&order);
-    let work = paced(0, move |meter| {
-        let mut scan = view.rows.scan(meter).of(view.schema().expect("the view was checked"));
+    let work = host.scans.run(0, move |meter| {
+        let schema = view.schema().expect("the view was checked");
+        let mut scan = view.rows.scan(meter).of(schema);
         let found = order.iter().zip(scan.find(sorted.keys())?);
         let (asked, places): (Vec<u32>, Vec<_>) =
             found.filter_map(|(&asked, place)| Some((asked, place?))).unzip();
-        Ok((asked, scan.gather_all(&places, &columns)?))
+        let rows = scan.gather_all(&places, &columns)?;
+        let Some(expiry) = schema.expiry().filter(|_| !rows.is_empty()) else { return Ok((asked, rows)) };
+        let live =
+            (0..).zip(expiry.has_expired(&rows, expiry::now())).filter(|(_, has_expired)| !has_expired);
+        let live: Vec<u32> = live.map(|(row, _)| row).collect();
+        Ok((live.iter().map(|&row| asked[row as usize]).collect(), rows.take(&live)))
     });
-    Ok(work.await?)
+    work.await
 }
 
 pub(crate) async fn inspect(host: &Host, Inspect(route, revision): Inspect) -> Result<RegionStatus, Refusal> {

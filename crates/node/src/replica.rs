@@ -14,6 +14,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::NodeError;
+use crate::expiry::Reaper;
 use crate::group_commit::Queue;
 use crate::host::Host;
 use crate::protocol::{Applied, Command, Deliver};
@@ -32,6 +33,7 @@ pub(crate) struct Replica {
     pub(crate) state: Arc<State>,
     /// Only id regions use it.
     pub(crate) writer: Writer,
+    pub(crate) reaper: Mutex<Reaper>,
     /// Only row regions use it.
     pub(crate) deliveries: Queue<Deliver, ()>,
     /// Held while a snapshot is being fetched.
@@ -60,6 +62,7 @@ impl Replica {
                 raft,
                 state,
                 writer: Writer::new(),
+                reaper: Mutex::default(),
                 deliveries: Queue::default(),
                 receiving: Mutex::default(),
             }))
@@ -74,12 +77,18 @@ impl Replica {
     ///
     /// The caller checks its keys against this very view, since a split may have given some away.
     pub(crate) async fn lead(&self) -> Result<Arc<View>, Refusal> {
+        Ok(self.lead_in_term().await?.0)
+    }
+
+    /// The same, with the term in which it leads.
+    pub(crate) async fn lead_in_term(&self) -> Result<(Arc<View>, u64), Refusal> {
         let barrier = self.raft.get_local_read_linearizer(LinearizerOption::new(Some(LEASE), true)).await;
         let barrier = barrier.map_err(|error| self.not_leader(error.forward_to_leader()))?;
+        let term = barrier.read_log_id().committed_leader_id().term;
         match barrier.try_await_ready(&self.raft, Some(COMMIT_TIMEOUT)).await {
             // A retired replica's view is empty, so the order of these two matters.
             Ok(Ok(_)) => {
-                Some(self.state.view()).filter(|_| !self.state.is_retired()).ok_or(Refusal::NoReplica)
+                Some((self.state.view(), term)).filter(|_| !self.state.is_retired()).ok_or(Refusal::NoReplica)
             }
             Ok(Err(_)) => Err(Refusal::Busy(format!("region {} is catching up with its log", self.region))),
             Err(_) => Err(Refusal::NotLeader(None)),

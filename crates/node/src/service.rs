@@ -8,7 +8,7 @@ use futures_util::future::{BoxFuture, ready};
 use ninecell_model::codec;
 use ninecell_model::wire::{
     AlterTable, Call, CreateTable, Describe, DropTable, FIRST_NODE_METHOD, Get, Inspect, ListTables, Measure,
-    NodeStatus, Ping, Recorded, Refusal, Search, Split, Write,
+    NodeStatus, Observe, Pin, Ping, Recorded, Refusal, Search, Split, Write,
 };
 use ninecell_net::{Caller, FRAME_BYTES_MAX, Service};
 
@@ -17,7 +17,7 @@ use crate::protocol::{
     Allocate, Append, AskVote, Deliver, HandOver, Install, Introduce, Nudge, Poll, Progress, ReadFile,
     Report, Seed,
 };
-use crate::{NodeError, delivery, meta, raft, read, roster, snapshot, split, write};
+use crate::{NodeError, delivery, history, meta, raft, read, roster, snapshot, split, write};
 
 impl Service for Host {
     fn answer(self: Arc<Self>, caller: Caller, request: Bytes) -> BoxFuture<'static, Vec<u8>> {
@@ -54,6 +54,8 @@ impl Service for Host {
             call in AlterTable => meta::alter_table(&host, call).await,
             call in DropTable => meta::drop_table(&host, call).await,
             call in Measure => read::measure(&host, call).await,
+            call in Observe => write::observe(&host, call).await,
+            call in Pin => history::pin(&host, call).await,
             Recorded(table) in Recorded => Ok(host.workload.of(table)),
 
             call in Append => raft::append(&host, call).await,

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use ninecell_model::wire::{Refusal, RequestId};
+use ninecell_model::wire::{Refusal, RequestId, Verdict};
 use serde::{Deserialize, Serialize};
 
 /// Three times as long as a client retries. The region's clock never runs faster than a real one.
@@ -21,8 +21,8 @@ pub(crate) struct Sessions {
 struct Session {
     last_write_ms: u64,
     floor: u64,
-    /// For each write that may still be retried, its first slot here and which of its ids had rows.
-    outcomes: BTreeMap<u64, (u32, Vec<bool>)>,
+    /// For each write that may still be retried, its first slot here and its verdicts.
+    outcomes: BTreeMap<u64, (u32, Vec<Verdict>)>,
 }
 
 impl Sessions {
@@ -32,30 +32,35 @@ impl Sessions {
         request: RequestId,
         first_slot: u32,
         rows: usize,
-    ) -> Option<Result<Vec<bool>, Refusal>> {
+    ) -> Option<Result<Vec<Verdict>, Refusal>> {
         let session = self.by_id.get(&request.session)?;
         if request.sequence < session.floor {
             return Some(Err(Refusal::Invalid("the client has given this write up".into())));
         }
-        let (first_applied, existed) = session.outcomes.get(&request.sequence)?;
-        let slice =
-            first_slot.checked_sub(*first_applied).and_then(|skip| existed.get(skip as usize..)?.get(..rows));
+        let (first_applied, verdicts) = session.outcomes.get(&request.sequence)?;
+        let slice = first_slot
+            .checked_sub(*first_applied)
+            .and_then(|skip| verdicts.get(skip as usize..)?.get(..rows));
         Some(
             slice
-                .map(<[bool]>::to_vec)
+                .map(<[Verdict]>::to_vec)
                 .ok_or_else(|| Refusal::Invalid("a retry has other rows than its write".into())),
         )
     }
 
-    pub(crate) fn record(&mut self, request: RequestId, first_slot: u32, existed: Vec<bool>) {
+    pub(crate) fn record(&mut self, request: RequestId, first_slot: u32, verdicts: Vec<Verdict>) {
         let session = self.by_id.entry(request.session).or_default();
         session.last_write_ms = self.clock_ms;
         session.floor = session.floor.max(request.floor);
-        session.outcomes.insert(request.sequence, (first_slot, existed));
+        session.outcomes.insert(request.sequence, (first_slot, verdicts));
         while let Some(oldest) = session.outcomes.first_entry().filter(|oldest| *oldest.key() < session.floor)
         {
             oldest.remove();
         }
+    }
+
+    pub(crate) fn clock_ms(&self) -> u64 {
+        self.clock_ms
     }
 
     pub(crate) fn advance(&mut self, elapsed_ms: u32) {

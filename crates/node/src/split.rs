@@ -71,8 +71,13 @@ pub(crate) async fn apply(state: &Arc<State>, book: &mut Book, split: SplitAt) -
     });
     let (left_rows, right_rows) = clip.await?;
 
-    state.host.create(Saved::seed(right.clone(), view.table.clone(), book.role.clone()), right_rows).await?;
-    state.publish(book, View { region: left.clone(), table: view.table.clone(), rows: left_rows });
+    let is_new = state.host.replica(right.id).is_err();
+    let seed = Saved::seed(right.clone(), view.table.clone(), book.role.clone());
+    let child = state.host.create(seed, right_rows).await?;
+    if is_new {
+        child.state.history.inherit(&state.history);
+    }
+    state.publish(book, View { region: left.clone(), ..view.with_rows(left_rows) });
     tracing::info!("region {} split off region {}", left.id, right.id);
     Ok(Ok(Effect::Split(Box::new([left, right]))))
 }

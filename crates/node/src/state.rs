@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use ninecell_model::wire::{Refusal, Route};
-use ninecell_model::{NodeId, Region, ReplicaId, Revision, Schema, Table, codec};
+use ninecell_model::{NodeId, Region, ReplicaId, Revision, Schema, Table, Versions, codec};
 use ninecell_store::{Position, RowSet};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,8 @@ use tokio::sync::Mutex;
 
 use crate::catalog::Catalog;
 use crate::checkpoint::Checkpoint;
-use crate::delivery::Marks;
+
+use crate::history::History;
 use crate::host::Host;
 use crate::ledger::Ledger;
 
@@ -32,6 +33,7 @@ pub(crate) struct State {
     pub(crate) checkpoint: RwLock<Arc<Checkpoint>>,
     /// Held while a manifest is being prepared. It is taken before the book.
     pub(crate) saving: Mutex<()>,
+    pub(crate) history: History,
     is_retired: AtomicBool,
 }
 
@@ -42,6 +44,8 @@ pub(crate) struct View {
     /// The meta group has none, and nor has a replica that waits for its first snapshot.
     pub(crate) table: Option<Arc<Table>>,
     pub(crate) rows: RowSet,
+    /// In a row region, the changes that the rows reflect. It is a copy of what the book says.
+    pub(crate) marks: Versions,
 }
 
 /// The rest of what the log determines.
@@ -66,7 +70,14 @@ pub(crate) enum Role {
     Empty,
     Meta(Catalog),
     Ids(Ledger),
-    Rows(Marks),
+    /// The marks: the last version that the region has from each id region.
+    Rows(Versions),
+}
+
+impl Book {
+    fn marks(&self) -> Versions {
+        if let Role::Rows(marks) = &self.role { marks.clone() } else { Versions::default() }
+    }
 }
 
 /// What a manifest holds besides the rows.
@@ -101,10 +112,16 @@ impl State {
         let checkpoint = Checkpoint::new(&saved, rows.clone());
         Self {
             host,
-            view: RwLock::new(Arc::new(View { region: saved.region, table: saved.table, rows })),
+            view: RwLock::new(Arc::new(View {
+                marks: saved.book.marks(),
+                region: saved.region,
+                table: saved.table,
+                rows,
+            })),
             book: Arc::new(Mutex::new(saved.book)),
             checkpoint: RwLock::new(Arc::new(checkpoint)),
             saving: Mutex::default(),
+            history: History::default(),
             is_retired: false.into(),
         }
     }
@@ -125,8 +142,10 @@ impl State {
         self.is_retired.load(Ordering::Relaxed)
     }
 
-    /// Shows `view` to the reads that begin from now on. The book proves that the caller holds its lock.
-    pub(crate) fn publish(&self, _locked: &mut Book, mut view: View) {
+    /// Shows `view` to the reads that begin from now on. The book proves that the caller holds its lock, and
+    /// gives the view its marks.
+    pub(crate) fn publish(&self, book: &mut Book, mut view: View) {
+        view.marks = book.marks();
         if self.is_retired() {
             view.rows = RowSet::default();
         }
@@ -158,6 +177,6 @@ impl View {
     }
 
     pub(crate) fn with_rows(&self, rows: RowSet) -> Self {
-        Self { region: self.region.clone(), table: self.table.clone(), rows }
+        Self { region: self.region.clone(), table: self.table.clone(), rows, marks: Versions::default() }
     }
 }

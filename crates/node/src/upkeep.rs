@@ -15,7 +15,7 @@ use crate::pace::blocking;
 use crate::protocol::{Address, Progress};
 use crate::replica::Replica;
 use crate::state::Role;
-use crate::{NodeError, checkpoint, meta, write};
+use crate::{NodeError, checkpoint, expiry, history, meta, write};
 
 const TICK: Duration = Duration::from_millis(100);
 const DUTY_PAUSE: Duration = Duration::from_millis(300);
@@ -94,6 +94,8 @@ impl Upkeep {
         };
         let mut replicas: Vec<_> = host.replicas().into_iter().map(survey).collect();
         replicas.sort_by_key(|(fresh_bytes, log, _)| std::cmp::Reverse(fresh_bytes + log.bytes));
+        let states: Vec<_> = replicas.iter().map(|(.., replica)| replica.state.clone()).collect();
+        history::trim(&states, host.budget.history_bytes());
         let log_is_full = host.log.bytes() > host.budget.log_bytes();
 
         for (fresh_bytes, log, replica) in replicas {
@@ -181,6 +183,7 @@ async fn lead(replica: &Replica, mut reported: Option<Epoch>, is_idle: bool) -> 
     }
 
     let _ = replica.revise().await;
+    let _ = expiry::reap(replica).await;
 
     // Changes that an earlier leader left, or whose delivery no later write has logged.
     if is_idle

@@ -14,16 +14,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ninecell_model::limits::WRITE_BYTES_MAX;
-use ninecell_model::wire::{Refusal, Write};
-use ninecell_model::{RegionKind, Version};
+use ninecell_model::wire::{Observe, Refusal, Verdict, Write};
+use ninecell_model::{RegionKind, Time, Version, invalid};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
-use crate::delivery;
 use crate::group_commit::Queue;
 use crate::host::Host;
 use crate::protocol::{Command, Effect, Writes};
 use crate::replica::Replica;
+use crate::{delivery, expiry};
 
 /// A new leader does not know how long ago the last entry was, so no entry counts for more than this.
 const ELAPSED_MS_MAX: u128 = 1_000;
@@ -32,11 +32,14 @@ const ELAPSED_MS_MAX: u128 = 1_000;
 const LINGER: Duration = Duration::from_micros(500);
 const SLOW_ENTRY: Duration = Duration::from_millis(3);
 
-type Reply = Result<Vec<bool>, Refusal>;
+type Reply = Result<Vec<Verdict>, Refusal>;
 
 pub(crate) struct Writer {
-    queue: Queue<Write, Vec<bool>>,
+    queue: Queue<Write, Vec<Verdict>>,
     turn: Mutex<Turn>,
+    /// A term in which this replica has led, and a delivered version. It covers whatever earlier leaders may
+    /// have acknowledged, and is raised before this one acknowledges more.
+    settled: parking_lot::Mutex<(u64, Version)>,
 }
 
 /// Held by whoever proposes or delivers.
@@ -51,6 +54,7 @@ impl Writer {
     pub(crate) fn new() -> Self {
         Self {
             queue: Queue::default(),
+            settled: Default::default(),
             turn: Mutex::new(Turn { clock: Instant::now(), delivered: Version(0) }),
         }
     }
@@ -91,23 +95,52 @@ pub(crate) async fn pause(replica: &Replica) -> Result<MutexGuard<'_, Turn>, Ref
     Ok(turn)
 }
 
+/// An id region's part of a snapshot. It does not wait for the write that is under way.
+pub(crate) async fn observe(host: &Host, Observe(route): Observe) -> Result<(Version, Time), Refusal> {
+    let replica = host.replica(route.region)?;
+    loop {
+        let (view, term) = replica.lead_in_term().await?;
+        view.check(route)?;
+        if view.region.kind != RegionKind::Ids {
+            return Err(invalid!("a snapshot is taken of id regions").into());
+        }
+        let (settled_term, delivered) = *replica.writer.settled.lock();
+        if settled_term == term {
+            return Ok((delivered, expiry::now()));
+        }
+        replica.writer.turn.lock().await.settle(&replica).await?;
+    }
+}
+
 impl Turn {
+    /// Delivers all that is pending, if this replica leads.
+    async fn settle(&mut self, replica: &Replica) -> Result<(), Refusal> {
+        let (_, term) = replica.lead_in_term().await?;
+        self.deliver(replica, term).await
+    }
+
+    async fn deliver(&mut self, replica: &Replica, term: u64) -> Result<(), Refusal> {
+        delivery::deliver_pending(replica, &mut self.delivered).await?;
+        *replica.writer.settled.lock() = (term, self.delivered);
+        Ok(())
+    }
+
     /// Commits one entry, and delivers its changes.
     async fn commit(&mut self, replica: &Replica, writes: Vec<Write>) -> Result<Vec<Reply>, Refusal> {
         // A leader that is cut off would otherwise fill its log with entries that cannot commit.
-        replica.lead().await?;
+        let (_, term) = replica.lead_in_term().await?;
         // Nothing is added to what could not be delivered, so pending changes cannot pile up.
-        delivery::deliver_pending(replica, &mut self.delivered).await?;
+        self.deliver(replica, term).await?;
         let elapsed_ms = self.clock.elapsed().as_millis().min(ELAPSED_MS_MAX) as u32;
         if elapsed_ms > 0 {
             self.clock = Instant::now();
         }
-        let entry = Writes { elapsed_ms, delivered: self.delivered, writes };
+        let entry = Writes { elapsed_ms, now: expiry::now(), delivered: self.delivered, writes };
         let results = match replica.propose(&Command::Writes(entry)).await? {
             Effect::Written(results) => results,
             other => unreachable!("writes were applied as {other:?}"),
         };
-        delivery::deliver_pending(replica, &mut self.delivered).await?;
+        self.deliver(replica, term).await?;
         Ok(results)
     }
 }

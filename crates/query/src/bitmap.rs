@@ -30,6 +30,13 @@ impl Bitmap {
         Arc::make_mut(words)[row % PAGE_BITS / 64] |= 1 << (row % 64);
     }
 
+    /// Takes `row` out.
+    pub fn remove(&mut self, row: usize) {
+        if let Some(Some(words)) = self.pages.get_mut(row / PAGE_BITS) {
+            Arc::make_mut(words)[row % PAGE_BITS / 64] &= !(1 << (row % 64));
+        }
+    }
+
     /// How many of `rows` are in the set.
     pub fn count(&self, rows: &Range<usize>) -> usize {
         let end = rows.end.min(self.pages.len() * PAGE_BITS);

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use ninecell_geo::{Area, Shape};
 use ninecell_model::wire::{Found, Goal, Plan, Usage};
-use ninecell_model::{Bounds, Hold, KeyPart, Schema, Span};
+use ninecell_model::{Bounds, ColumnId, Hold, KeyPart, Schema, Span};
 
 use crate::nearest::nearest;
 use crate::reduce::Reducer;
@@ -34,8 +34,8 @@ impl<'a> Coprocessor<'a> {
             &self.keys.get_or_init(|| Bounds::of(self.plan.filter.as_ref(), schema).spans(schema))[..]
         });
         let wanted = match self.plan.goal {
-            Goal::Nearest { point, k, radius_meters } => {
-                return nearest(scan, sieve, schema, span, (point, k, radius_meters), columns);
+            Goal::Nearest { point, k, radius_meters, ref from } => {
+                return nearest(scan, sieve, schema, span, (point, k, radius_meters, from.as_ref()), columns);
             }
             Goal::Rows { limit, .. } => Wanted::Rows { columns, limit },
             Goal::Count(_) => Wanted::Count,
@@ -56,6 +56,7 @@ pub fn usage(plan: &Plan, schema: &Schema) -> Usage {
         columns.extend(reduction.exprs().flat_map(|expr| expr.columns()));
     }
     columns.extend(schema.position().filter(|_| is_spatial).into_iter().flat_map(<[_; 2]>::from));
+    columns.retain(|&id| id < ColumnId::END);
     columns.sort_unstable();
     columns.dedup();
     let bounds = Bounds::of(plan.filter.as_ref(), schema);

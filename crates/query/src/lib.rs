@@ -15,7 +15,7 @@ mod within;
 
 pub use bitmap::Bitmap;
 pub use coprocessor::{Coprocessor, usage};
-pub use expr::{evaluate_filter, parse_filter};
+pub use expr::{evaluate_filter, parse_condition, parse_filter};
 pub use meter::{Meter, Pace, Stop};
 pub use run::{BlockIndex, Blocks, Run};
 pub use scan::{Place, Scan, Stretch};

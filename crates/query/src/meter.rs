@@ -5,9 +5,11 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::time::Instant;
 
-use ninecell_model::InputError;
+use ninecell_model::limits::REQUEST_TIME_MAX;
 use ninecell_model::wire::{Read, Refusal};
+use ninecell_model::{InputError, invalid};
 
 /// About a millisecond.
 const BRIEF_WORK_MAX: usize = 250_000;
@@ -51,6 +53,9 @@ impl From<Stop> for Refusal {
 pub struct Meter {
     pace: Pace,
     spent: Cell<usize>,
+    /// How much may be spent before the meter next decides whether the work goes on.
+    allowed: Cell<usize>,
+    deadline: Option<Instant>,
     /// While reads are traced, those so far, by file and offset.
     reads: RefCell<Option<HashMap<(u64, u64), Read>>>,
 }
@@ -58,7 +63,18 @@ pub struct Meter {
 impl Meter {
     /// A meter that has counted nothing.
     pub fn new(pace: Pace) -> Self {
-        Self { pace, spent: Cell::new(0), reads: RefCell::default() }
+        Self {
+            pace,
+            spent: Cell::new(0),
+            allowed: BRIEF_WORK_MAX.into(),
+            deadline: None,
+            reads: RefCell::default(),
+        }
+    }
+
+    /// A patient meter for a request that began at `start`, which stops it when its time is up.
+    pub fn timed(start: Instant) -> Self {
+        Self { deadline: Some(start + REQUEST_TIME_MAX), ..Self::new(Pace::Patient) }
     }
 
     /// Does `work`, and returns with its result what it read of each family.
@@ -100,6 +116,21 @@ impl Meter {
     #[inline]
     pub fn charge(&self, work: usize) -> Result<(), Stop> {
         self.spent.set(self.spent().saturating_add(work));
-        if self.pace == Pace::Brief && self.spent() > BRIEF_WORK_MAX { Err(Stop::WouldBlock) } else { Ok(()) }
+        if self.spent() > self.allowed.get() { self.extend() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn extend(&self) -> Result<(), Stop> {
+        if self.pace == Pace::Brief {
+            return Err(Stop::WouldBlock);
+        }
+        if self.deadline.is_some_and(|deadline| deadline < Instant::now()) {
+            let cause = invalid!(
+                "the query passed the limit of {REQUEST_TIME_MAX:?} for one request to a node; narrow it"
+            );
+            return Err(cause.into());
+        }
+        self.allowed.set(self.spent().saturating_add(BRIEF_WORK_MAX));
+        Ok(())
     }
 }

@@ -15,7 +15,7 @@ use arrow_array::Float64Array;
 use ninecell_geo::{Cell, Neighbourhood, Origin, Point};
 use ninecell_model::limits::{NEAREST_BYTES_MAX, NEAREST_MAX};
 use ninecell_model::wire::Found;
-use ninecell_model::{Batch, ColumnId, KeyPart, Schema, Span, invalid};
+use ninecell_model::{Batch, ColumnId, Key, KeyPart, Schema, Span, invalid};
 
 use crate::sieve::{Passed, Sieve};
 use crate::{Place, Scan, Stop, Stretch};
@@ -32,6 +32,8 @@ struct Search<'a, 'b> {
     schema: &'a Schema,
     origin: Origin,
     k: usize,
+    /// The rank at which this page begins.
+    from: Option<&'a Key>,
     /// No row farther than this can be in the answer.
     bound_meters: f64,
     /// Rows and the bits of their distances, which sort as the distances do.
@@ -45,7 +47,7 @@ pub(crate) fn nearest<'a>(
     sieve: Sieve,
     schema: &'a Schema,
     span: &Span,
-    (point, k, radius_meters): (Point, usize, f64),
+    (point, k, radius_meters, from): (Point, usize, f64, Option<&'a Key>),
     columns: &[ColumnId],
 ) -> Result<Found, Stop> {
     if !(1..=NEAREST_MAX).contains(&k) || radius_meters.is_nan() || radius_meters < 0.0 {
@@ -53,8 +55,17 @@ pub(crate) fn nearest<'a>(
     }
     let whole = scan.within(span)?;
     let origin = Origin::new(point);
-    let mut search =
-        Search { scan, sieve, schema, origin, k, bound_meters: radius_meters, best: Vec::new(), settled: 0 };
+    let mut search = Search {
+        scan,
+        sieve,
+        schema,
+        origin,
+        k,
+        from,
+        bound_meters: radius_meters,
+        best: Vec::new(),
+        settled: 0,
+    };
     if !schema.is_spatial() {
         search.measure(whole)?;
         search.settle()?;
@@ -132,7 +143,9 @@ impl Search<'_, '_> {
                 measured += passed.rows.len();
                 for (place, &row) in passed.places().zip(passed.rows) {
                     let meters = self.origin.distance_meters(lons[row as usize], lats[row as usize]);
-                    if meters <= self.bound_meters {
+                    if meters <= self.bound_meters
+                        && self.from.is_none_or(|from| meters.to_bits() >= from.head)
+                    {
                         self.best.push((meters.to_bits(), place));
                     }
                 }
@@ -153,6 +166,7 @@ impl Search<'_, '_> {
         if self.best.len() > self.settled {
             self.scan.meter.charge(self.best.len())?;
             self.sort()?;
+            self.drop_earlier_pages()?;
             self.best.truncate(self.k);
             self.settled = self.best.len();
         }
@@ -179,6 +193,18 @@ impl Search<'_, '_> {
             let mut order: Vec<_> = (0..places.len()).collect();
             order.sort_by_key(|&row| ids.value(row));
             tied.iter_mut().zip(order).for_each(|((_, slot), row)| *slot = places[row]);
+        }
+        Ok(())
+    }
+
+    /// Of the sorted rows that are just as far as the first of this page, drops those with lower ids.
+    fn drop_earlier_pages(&mut self) -> Result<(), Stop> {
+        let Some(from) = self.from else { return Ok(()) };
+        let tied = self.best.iter().take_while(|&&(bits, _)| bits == from.head);
+        let places: Vec<_> = tied.map(|&(_, place)| place).collect();
+        if !places.is_empty() {
+            let ids = self.schema.ids(&self.scan.gather_all(&places, self.schema.primary_key())?);
+            self.best.drain(..ids.iter().flatten().take_while(|&id| id < &from.tail[..]).count());
         }
         Ok(())
     }

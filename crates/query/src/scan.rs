@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use ninecell_geo::Cell;
-use ninecell_model::{Batch, ColumnId, Key, KeyRef, Keys, Schema, Span};
+use ninecell_model::{Batch, ColumnId, Expiry, Key, KeyRef, Keys, Schema, Span, Time};
 use smallvec::SmallVec;
 
 use crate::run::Reader;
@@ -299,6 +299,32 @@ impl<'a> Scan<'a> {
         });
         let middle = middle.unwrap_or(0).max(1);
         Ok(samples.get(middle).map(|(key, _)| [samples[middle - 1].0.clone(), key.clone()]))
+    }
+
+    /// Up to `rows_max` live rows that have expired by `now`, and a time before which no other row will.
+    pub fn expired(
+        &mut self,
+        expiry: &Expiry,
+        now: Time,
+        rows_max: usize,
+    ) -> Result<(Vec<Place>, Time), Stop> {
+        let (mut places, mut earliest) = (Vec::new(), i64::MAX);
+        for (run, reader) in self.readers.iter_mut().enumerate() {
+            let (mut rest, dead) = (reader.run.rows.clone(), reader.run.dead);
+            while !rest.is_empty() {
+                let block = reader.block(rest.start);
+                let deadlines = expiry.deadlines(reader.family(block.number, expiry.deadline)?);
+                for (row, deadline) in block.rows.clone().zip(deadlines) {
+                    match deadline.filter(|_| rest.contains(&row) && !dead.contains(row)) {
+                        Some(_) if places.len() == rows_max => return Ok((places, now)),
+                        Some(deadline) if deadline <= now.0 => places.push(Place { run, row }),
+                        later => earliest = later.map_or(earliest, |later| later.min(earliest)),
+                    }
+                }
+                rest.start = block.rows.end;
+            }
+        }
+        Ok((places, Time(earliest)))
     }
 
     /// Up to `count` stretches of neighbouring live rows, as long as a block, from all over the runs.

@@ -55,8 +55,9 @@ impl Sieve {
             .as_ref()
             .map(|filter| Program::new([filter]).map(|own| (own, filter.columns())))
             .transpose()?;
-        let mut named = plan.columns.iter().chain(filter.iter().flat_map(|(_, columns)| columns));
-        if plan.columns.len() > schema.columns().len() || named.any(|&id| schema.get(id).is_none()) {
+        let asked = plan.columns.strip_suffix(&ColumnId::KEY).unwrap_or(&plan.columns);
+        let mut named = asked.iter().chain(filter.iter().flat_map(|(_, columns)| columns));
+        if asked.len() > schema.columns().len() || named.any(|&id| schema.get(id).is_none()) {
             return Err(invalid!("the query names columns that the table does not have"));
         }
         let row_work = 1 + filter.as_ref().map_or(0, |(filter, _)| filter.work());

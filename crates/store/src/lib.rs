@@ -15,6 +15,7 @@ mod rows;
 mod segment;
 mod segment_writer;
 mod store;
+mod undo;
 
 pub use compaction::{Compaction, Effort};
 pub use disk::{Disk, DiskFile, Folder};
@@ -22,6 +23,7 @@ pub use log::{Durable, Entry, Log, LogUse, Position, Vote};
 pub use rows::RowSet;
 pub use segment::FileId;
 pub use store::{Arrival, Manifest, Store};
+pub use undo::Removed;
 
 /// A fault of this node's disk. The text names the file.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

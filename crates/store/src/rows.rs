@@ -49,7 +49,7 @@ impl Part {
         self.segment.file().is_some_and(|file| !file.is_grouped_as(schema))
     }
 
-    fn memory(&self) -> Option<(&Batch, usize)> {
+    pub(crate) fn memory(&self) -> Option<(&Batch, usize)> {
         match self.segment.as_ref() {
             Segment::Memory { rows, bytes, .. } => Some((rows, bytes + MEMORY_RUN_OVERHEAD_BYTES)),
             Segment::File(_) => None,

@@ -54,6 +54,9 @@ impl Change {
         if present.position().is_some() {
             declared = declared.position();
         }
+        if let Some(expiry) = present.expiry() {
+            declared = declared.expiry(expiry.default);
+        }
         let schema = groupings
             .into_iter()
             .fold(declared, |declared, (name, columns)| declared.family(name, columns))

@@ -17,6 +17,7 @@ use clap::{Args, Subcommand};
 use ninecell_client::Point;
 use tokio::runtime::Builder;
 
+pub use self::row::Unchanged;
 use crate::options::Options;
 
 #[derive(Debug, Subcommand)]
@@ -34,8 +35,10 @@ pub enum Command {
     Table(table::Command),
     /// Load a CSV, TSV or GeoJSON file, creating the table if needed
     Import(import::Import),
-    /// Store a whole row, in place of the one that its id has
+    /// Store a whole row, in place of the one that its id has; the columns left out are NULL
     Put(row::Put),
+    /// Change only the columns named, if a condition holds
+    Update(row::Change),
     /// Print the rows of one or more ids, and fail if one has none
     Get(row::Ids),
     /// Remove the rows of one or more ids
@@ -88,11 +91,12 @@ impl Command {
             Self::Table(command) => on_this_thread(command.run(options)),
             Self::Import(import) => block_on(Builder::new_multi_thread(), import.run(options)),
             Self::Put(put) => on_this_thread(put.run(options)),
+            Self::Update(change) => on_this_thread(change.run(options)),
             Self::Get(ids) => on_this_thread(ids.get(options)),
             Self::Delete(ids) => on_this_thread(ids.delete(options)),
             Self::Nearest(nearest) => on_this_thread(nearest.run(options)),
-            Self::Within(within) => on_this_thread(within.run(options)),
-            Self::Sql(sql) => on_this_thread(sql.run(options)),
+            Self::Within(within) => beside_a_worker(within.run(options)),
+            Self::Sql(sql) => beside_a_worker(sql.run(options)),
             Self::Region(command) => on_this_thread(command.run(options)),
             Self::Advise(advise) => on_this_thread(advise.run(options)),
         }
@@ -102,6 +106,13 @@ impl Command {
 /// Most commands make a few requests, and are over sooner than worker threads would pay.
 fn on_this_thread(command: impl Future<Output = Result<()>>) -> Result<()> {
     block_on(Builder::new_current_thread(), command)
+}
+
+/// A stream's snapshot has to be renewed even while a slow reader of stdout holds this thread up.
+fn beside_a_worker(command: impl Future<Output = Result<()>>) -> Result<()> {
+    let mut builder = Builder::new_multi_thread();
+    builder.worker_threads(1);
+    block_on(builder, command)
 }
 
 fn block_on(mut builder: Builder, command: impl Future<Output = Result<()>>) -> Result<()> {

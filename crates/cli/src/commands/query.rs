@@ -1,10 +1,12 @@
 //! `nearest` and `within`.
 
+use std::io::Write;
+
 use anyhow::{Result, bail};
 use clap::{ArgGroup, Args};
 use futures_util::TryStreamExt;
-use ninecell_client::{Area, Explain, Point, Query, Schema};
-use ninecell_formats::{Format, read_area};
+use ninecell_client::{Area, Cursor, Explain, Page, Point, Query, Schema};
+use ninecell_formats::{Format, RowWriter, read_area};
 
 use super::Position;
 use crate::options::Options;
@@ -20,7 +22,13 @@ pub struct Nearest {
     #[command(flatten)]
     position: Position,
     /// How many rows to find; of two at one distance, the lower id comes first
-    #[arg(short, value_name = "N", default_value_t = 10, allow_negative_numbers = true)]
+    #[arg(
+        short,
+        value_name = "N",
+        default_value_t = 10,
+        allow_negative_numbers = true,
+        conflicts_with = "page"
+    )]
     k: usize,
     /// Leave out rows that are farther than this many metres
     #[arg(long, value_name = "M", allow_negative_numbers = true)]
@@ -54,10 +62,10 @@ pub struct Within {
     #[arg(long, value_name = "Y", conflicts_with_all = ["polygon", "bbox"], allow_hyphen_values = true)]
     lat: Option<f64>,
     /// Stop after this many rows, in the order of the row key
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, conflicts_with = "page")]
     limit: Option<u64>,
     /// Print only the number of rows
-    #[arg(long)]
+    #[arg(long, conflicts_with = "page")]
     count: bool,
     #[command(flatten)]
     refinements: Refinements,
@@ -71,6 +79,12 @@ struct Refinements {
     /// Print only these columns, in this order
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     columns: Option<Vec<String>>,
+    /// Print this many rows, and on stderr the cursor of the next page if there is one
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    page: Option<usize>,
+    /// Begin at the cursor that an earlier page of the same query gave
+    #[arg(long, value_name = "CURSOR")]
+    after: Option<Cursor>,
     /// Show on stderr the cells searched, the regions and nodes asked, the rows examined and sent, and the bytes read
     #[arg(long)]
     explain: bool,
@@ -86,11 +100,15 @@ impl Nearest {
         if let Some(names) = &mut self.refinements.columns {
             names.retain(|name| !name.trim().eq_ignore_ascii_case(Schema::DISTANCE_NAME));
         }
-        let query = table.nearest(point, self.k).max_distance(self.max_distance.unwrap_or(f64::INFINITY));
+        let query = table
+            .nearest(point, self.refinements.page.unwrap_or(self.k))
+            .max_distance(self.max_distance.unwrap_or(f64::INFINITY));
         let query = self.refinements.apply(query, table.schema(), options.format);
-        let mut writer = options.record_writer(&query.result_columns()?, true);
-        query.fetch().await?.iter().try_for_each(|record| writer.write_record(record))?;
-        writer.finish()?;
+        let writer = options.record_writer(&query.result_columns()?, true);
+        match self.refinements.page {
+            Some(_) => print_page(writer, query.page().await?)?,
+            None => print_page(writer, Page { records: query.fetch().await?, next: None })?,
+        }
         self.refinements.report();
         Ok(())
     }
@@ -109,6 +127,9 @@ impl Within {
         let query = self.refinements.apply(query, table.schema(), options.format);
         if self.count {
             say(query.count().await?)?;
+        } else if let Some(rows) = self.refinements.page {
+            let writer = options.record_writer(&query.result_columns()?, false);
+            print_page(writer, query.limit(rows as u64).page().await?)?;
         } else {
             let mut writer = options.record_writer(&query.result_columns()?, false);
             let mut records = query.stream();
@@ -138,6 +159,7 @@ impl Refinements {
             }
             query = query.columns(names);
         }
+        query = query.after(self.after.clone());
         if self.explain { query.explain(&self.trace) } else { query }
     }
 
@@ -146,6 +168,13 @@ impl Refinements {
             note(self.trace.report());
         }
     }
+}
+
+fn print_page(mut writer: RowWriter<impl Write>, Page { records, next }: Page) -> Result<()> {
+    records.iter().try_for_each(|record| writer.write_record(record))?;
+    writer.finish()?;
+    next.inspect(|cursor| note(format_args!("For the next page: --after {cursor}")));
+    Ok(())
 }
 
 fn bbox(text: &str) -> Result<Area> {

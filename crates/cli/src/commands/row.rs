@@ -1,15 +1,41 @@
-//! `put`, `get` and `delete`.
+//! `put`, `update`, `get` and `delete`.
 
-use anyhow::{Context, Result, bail};
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
-use ninecell_client::{Column, Error, Id, Outcome, Point, Row, Table, Value};
+use ninecell_client::{Column, Error, Expiry, Id, Outcome, Point, Row, Table, Update, Value};
 
-use crate::options::{Options, integer};
+use crate::options::{Options, integer, lifetime};
 use crate::terminal::{counted, note, quoted};
 
 #[derive(Debug, Args)]
 #[command(after_help = "Example:\n  ninecell put cafes 7 --lon -73.97 --lat 40.76 name='Le Pain' seats=24")]
 pub struct Put {
+    #[command(flatten)]
+    row: Fields,
+}
+
+#[derive(Debug, Args)]
+#[command(after_help = "The exit status is 3 if the condition failed or the id has no row.
+
+Examples:
+  ninecell update couriers 7 status=busy --if \"status = 'free'\"
+  ninecell update couriers 7 --lon 13.41 --lat 52.52 seen=2026-05-01T12:00 --if 'new.seen > seen' --or-insert status=free")]
+pub struct Change {
+    #[command(flatten)]
+    row: Fields,
+    /// Change nothing unless this SQL expression is true of the row; `new.COL` is the value being set
+    #[arg(long = "if", value_name = "EXPR", allow_hyphen_values = true)]
+    condition: Option<String>,
+    /// Make a row if the id has none, with these values for the columns that are not being set
+    #[arg(long, value_name = "COL=VALUE", value_parser = assignment, num_args = 0..)]
+    or_insert: Option<Vec<(String, String)>>,
+}
+
+#[derive(Debug, Args)]
+struct Fields {
     /// The table
     table: String,
     /// The row's id; if it has several columns, their values with commas between them, as in CSV
@@ -21,9 +47,22 @@ pub struct Put {
     /// Latitude in degrees, from -90 to 90
     #[arg(long, value_name = "Y", allow_hyphen_values = true, requires = "lon")]
     lat: Option<f64>,
-    /// The other columns; one that is left out, or given no value, is NULL
+    /// The other columns; one that is given no value is NULL
     #[arg(value_name = "COL=VALUE", value_parser = assignment)]
     fields: Vec<(String, String)>,
+    /// The row's own lifetime, in a table with expiry; 0 is for ever
+    #[arg(long, value_name = "SECONDS", value_parser = lifetime, allow_negative_numbers = true)]
+    ttl: Option<Duration>,
+}
+
+/// An update that was in order, and changed nothing.
+#[derive(Debug)]
+pub struct Unchanged;
+
+impl fmt::Display for Unchanged {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("nothing was changed")
+    }
 }
 
 #[derive(Debug, Args)]
@@ -37,12 +76,12 @@ pub struct Ids {
 
 impl Put {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let position = self.lon.zip(self.lat).map(|(lon, lat)| Point::new(lon, lat)).transpose()?;
-        let table = match options.client()?.table(&self.table).await {
-            Err(Error::NoSuchTable(cause)) => bail!("{cause}\nTo create it: {}", self.create_command()),
+        let (given, position) = (&self.row, self.row.position()?);
+        let table = match options.client()?.table(&given.table).await {
+            Err(Error::NoSuchTable(cause)) => bail!("{cause}\nTo create it: {}", given.create_command()),
             table => table?,
         };
-        let id = parse_id(&table, &self.id)?;
+        let id = parse_id(&table, &given.id)?;
         let mut row = match position {
             Some(position) => Row::new(id.clone(), position),
             None if table.schema().position().is_some() => {
@@ -50,22 +89,78 @@ impl Put {
             }
             None => Row::with_id(id.clone()),
         };
-        for (name, text) in self.fields {
-            let column = table.schema().find(&name)?;
-            row = row.set(name, if text.is_empty() { Value::Null } else { parse(column, &text)? });
+        for (name, value) in given.values(&table)? {
+            row = row.set(name, value);
         }
         let outcome = if table.put(row).await? == Outcome::Inserted { "inserted" } else { "replaced" };
-        let field = if let [only] = id.values() { only.clone() } else { self.id.into() };
-        options
-            .print_summary(format!("Row {id} was {outcome}."), [("id", field), ("outcome", outcome.into())])
+        given.report(options, &id, format!("Row {id} was {outcome}."), outcome)
+    }
+}
+
+impl Change {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let (given, position) = (&self.row, self.row.position()?);
+        if position.is_none() && given.fields.is_empty() && given.ttl.is_none() && self.or_insert.is_none() {
+            bail!("there is nothing to change; give COL=VALUE, --lon and --lat, or --ttl");
+        }
+        let table = options.table(&given.table).await?;
+        let id = parse_id(&table, &given.id)?;
+        let mut update = position.into_iter().fold(Update::new(id.clone()), Update::position);
+        for (name, value) in given.values(&table)? {
+            update = update.set(name, value);
+        }
+        update = self.condition.into_iter().fold(update, Update::condition);
+        if let Some(fields) = &self.or_insert {
+            update = update.or_insert(values(&table, fields)?);
+        }
+        let (outcome, sentence, is_changed) = match table.update(update).await? {
+            Outcome::Inserted => ("inserted", "it had no row, and one was made", true),
+            Outcome::ConditionFailed => ("condition failed", "nothing was changed", false),
+            Outcome::NotFound => ("not found", "nothing was changed", false),
+            _ => ("applied", "the row was changed", true),
+        };
+        given.report(options, &id, format!("Id {id}: {outcome}; {sentence}."), outcome)?;
+        if is_changed { Ok(()) } else { Err(anyhow!(Unchanged)) }
+    }
+}
+
+impl Fields {
+    fn position(&self) -> Result<Option<Point>> {
+        Ok(self.lon.zip(self.lat).map(|(lon, lat)| Point::new(lon, lat)).transpose()?)
+    }
+
+    fn values(&self, table: &Table) -> Result<Vec<(String, Value)>> {
+        let ttl = self.ttl.map(|ttl| (Expiry::LIFETIME.0.into(), ttl.as_secs_f64().into()));
+        if ttl.is_some() && table.schema().expiry().is_none() {
+            bail!("table {} has no expiry\nTo give it one: ninecell table alter {0} --ttl 0", table.name());
+        }
+        Ok(values(table, &self.fields)?.into_iter().chain(ttl).collect())
+    }
+
+    fn report(&self, options: &Options, id: &Id, sentence: String, outcome: &str) -> Result<()> {
+        let id = if let [only] = id.values() { only.clone() } else { self.id.as_str().into() };
+        options.print_summary(sentence, [("id", id), ("outcome", outcome.into())])
     }
 
     fn create_command(&self) -> String {
         let columns =
             self.fields.iter().map(|(name, _)| format!(" --column {}", quoted(format!("{name}:text"))));
         let position = if self.lon.is_some() { "" } else { " --no-position" };
-        format!("ninecell table create {}{position}{}", quoted(&self.table), columns.collect::<String>())
+        let expiry = if self.ttl.is_some() { " --ttl 0" } else { "" };
+        format!(
+            "ninecell table create {}{position}{expiry}{}",
+            quoted(&self.table),
+            columns.collect::<String>()
+        )
     }
+}
+
+fn values(table: &Table, fields: &[(String, String)]) -> Result<Vec<(String, Value)>> {
+    let value = |(name, text): &(String, String)| {
+        let column = table.schema().find(name)?;
+        Ok((name.clone(), if text.is_empty() { Value::Null } else { parse(column, text)? }))
+    };
+    fields.iter().map(value).collect()
 }
 
 impl Ids {

@@ -1,10 +1,12 @@
 //! `table create`, `list`, `show`, `alter` and `drop`.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail};
 use clap::{ArgGroup, Args, Subcommand};
 use ninecell_client::{Alteration, Column, DataType, KeyPart, Schema, Table};
 
-use crate::options::{Options, integer};
+use crate::options::{Options, integer, lifetime};
 use crate::terminal::{counted, note};
 
 type Grouping = (String, Vec<String>);
@@ -22,7 +24,7 @@ pub enum Command {
         /// The table
         table: String,
     },
-    /// Add columns, regroup families or rename a table, while reads and writes go on
+    /// Add columns, regroup families, set expiry or rename a table, while reads and writes go on
     Alter(Alter),
     /// Remove a table and all its rows, for good
     Drop {
@@ -54,6 +56,9 @@ pub struct Create {
     /// Columns that are stored and read together; repeat it for each family
     #[arg(long = "family", value_name = "NAME=A,B", value_parser = grouping)]
     families: Vec<Grouping>,
+    /// Let rows expire, by default this long after they were last put or moved; with 0, only by their own --ttl
+    #[arg(long, value_name = "SECONDS", value_parser = lifetime, allow_negative_numbers = true)]
+    ttl: Option<Duration>,
 }
 
 #[derive(Debug, Args)]
@@ -70,6 +75,9 @@ pub struct Alter {
     /// Move columns into this family, and leave the others where they are; repeat it for each family
     #[arg(long = "family", value_name = "NAME=A,B", value_parser = grouping, group = "change")]
     families: Vec<Grouping>,
+    /// Let rows expire, or change their default lifetime, from their next put or move; 0 is none
+    #[arg(long, value_name = "SECONDS", value_parser = lifetime, allow_negative_numbers = true, group = "change")]
+    ttl: Option<Duration>,
     /// The table's new name
     #[arg(long, value_name = "NAME", group = "change")]
     rename: Option<String>,
@@ -124,6 +132,9 @@ impl Create {
         if !self.no_position {
             declaration = declaration.position();
         }
+        if let Some(ttl) = self.ttl {
+            declaration = declaration.expiry(default_lifetime(ttl));
+        }
         if let Some(parts) = &self.row_key {
             declaration = declaration.row_key(parts.iter().map(|part| part.trim()));
         }
@@ -138,8 +149,11 @@ impl Alter {
     async fn run(self, options: &Options) -> Result<()> {
         let must_wait = !self.families.is_empty() && !self.no_wait;
         let added = self.columns.into_iter().map(|(name, data_type)| Alteration::AddColumn(name, data_type));
-        let alterations =
-            added.chain([Alteration::Regroup(self.families)]).chain(self.rename.map(Alteration::Rename));
+        let expiry = self.ttl.map(default_lifetime).map(Alteration::Expiry);
+        let alterations = added
+            .chain(expiry)
+            .chain([Alteration::Regroup(self.families)])
+            .chain(self.rename.map(Alteration::Rename));
         let table = options.table(&self.table).await?.alter(alterations).await?;
         note(format_args!("Altered table {}: {}.", table.name(), families(table.schema())));
         if must_wait && table.rows_to_regroup().await? > 0 {
@@ -162,6 +176,12 @@ async fn show(options: &Options, table: &Table) -> Result<()> {
         [name.as_str().into(), data_type.to_string().into(), role.into(), place.into(), family.into()]
     };
     options.print_rows(["column", "type", "role", "row_key", "family"], schema.columns().iter().map(row))?;
+    if let Some(default) = schema.expiry().and_then(|expiry| expiry.default) {
+        note(format_args!(
+            "By default a row expires {} s after it was last put or moved.",
+            default.as_secs_f64()
+        ));
+    }
     // The schema is worth showing even while a region is down.
     if let Ok(rows @ 1..) = table.with_timeout(options.listing_timeout()).rows_to_regroup().await {
         note(format_args!(
@@ -170,6 +190,10 @@ async fn show(options: &Options, table: &Table) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+fn default_lifetime(ttl: Duration) -> Option<Duration> {
+    Some(ttl).filter(|ttl| !ttl.is_zero())
 }
 
 fn column_names(schema: &Schema) -> String {

@@ -10,7 +10,7 @@ fn schema(columns: &[(DataType, Vec<Value>)], leading: usize) -> Schema {
         ids.iter().zip(columns).map(|(&id, &(data_type, _))| Column { id, name: id.to_string(), data_type });
     let parts = ids[..leading].iter().copied().map(KeyPart::Column).collect();
     let families = vec![Family { name: "all".into(), columns: ids.clone() }];
-    (named.collect(), ids[leading..].to_vec(), None, parts, families).try_into().unwrap()
+    (named.collect(), ids[leading..].to_vec(), None, parts, families, None).try_into().unwrap()
 }
 
 /// Rows with their id keys, and with their row keys.

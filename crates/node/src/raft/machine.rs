@@ -18,7 +18,7 @@ use crate::checkpoint::{self, Checkpoint};
 use crate::pace::paced;
 use crate::protocol::{Applied, Command, Effect};
 use crate::state::{Role, State, View};
-use crate::{NodeError, split};
+use crate::{NodeError, delivery, split};
 
 pub(crate) struct Machine(pub(crate) Arc<State>);
 
@@ -54,7 +54,10 @@ impl Machine {
             let view = state.view();
             let (applied, rows) = match (&mut book.role, &command) {
                 (Role::Ids(ledger), Command::Writes(writes)) => ledger.apply(&view, writes, meter)?,
-                (Role::Rows(marks), Command::Deliveries(all)) => marks.apply(&view, all, meter)?,
+                (Role::Rows(marks), Command::Deliveries(all)) => {
+                    delivery::apply(&view, marks, &state.history, all, meter)?
+                }
+                (Role::Rows(_), Command::Pin(pin)) => (state.history.apply(&view, pin, meter)?, None),
                 (Role::Meta(catalog), Command::Meta(command)) => (catalog.apply(command), None),
                 _ => (Err(Refusal::Invalid("the request is for another kind of region".into())), None),
             };

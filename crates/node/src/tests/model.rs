@@ -58,9 +58,16 @@ struct World {
 enum Query {
     NotBegun,
     /// `due` was acknowledged when it began.
-    Reading { due: usize, snapshot: Versions, is_read: [bool; KEYS], seen: Vec<usize> },
+    Reading {
+        due: usize,
+        snapshot: Versions,
+        is_read: [bool; KEYS],
+        seen: Vec<usize>,
+    },
     /// It asked one region, once, for that region's keys.
-    Lone { is_right: bool },
+    Lone {
+        is_right: bool,
+    },
     Outdated,
 }
 
@@ -119,7 +126,8 @@ impl Model for Protocol {
     type Action = Step;
 
     fn init_states(&self) -> Vec<World> {
-        let region = |span, first| RowRegion { span, rows: [first, None, None], marks: [0; 2], history: Vec::new() };
+        let region =
+            |span, first| RowRegion { span, rows: [first, None, None], marks: [0; 2], history: Vec::new() };
         vec![World {
             versions: vec![(0, 0)],
             source: 0,
@@ -146,7 +154,10 @@ impl Model for Protocol {
         let mut world = before.clone();
         let (committed, is_drained) = (before.committed(), before.delivered == before.committed());
         match (step, &mut world.query) {
-            (_, Query::Lone { .. } | Query::Outdated | Query::Reading { is_read: [true, true, true], .. }) => return None,
+            (
+                _,
+                Query::Lone { .. } | Query::Outdated | Query::Reading { is_read: [true, true, true], .. },
+            ) => return None,
             (Step::Move(key), _) if is_drained && committed < MOVES => {
                 world.versions.push((before.source, key));
                 (world.logged, world.sent, world.is_settled) = (committed, committed + 1, true);
@@ -177,7 +188,8 @@ impl Model for Protocol {
                 if !is_drained && !self.has(Flaw::AnIdRegionSplitsWithChangesPending) {
                     return None;
                 }
-                (world.source, world.logged, world.delivered, world.is_settled) = (1, committed, committed, false);
+                (world.source, world.logged, world.delivered, world.is_settled) =
+                    (1, committed, committed, false);
             }
             (Step::SplitRows, _) if before.regions.len() == 2 => {
                 world.regions[0].span = 0..1;
@@ -189,10 +201,19 @@ impl Model for Protocol {
             (Step::Snapshot, query @ Query::NotBegun)
                 if before.is_settled || self.has(Flaw::ANewLeaderAnswersBeforeItHasDelivered) =>
             {
-                let last = if self.has(Flaw::SnapshotsIncludeUndeliveredChanges) { committed } else { before.delivered };
+                let last = if self.has(Flaw::SnapshotsIncludeUndeliveredChanges) {
+                    committed
+                } else {
+                    before.delivered
+                };
                 // A snapshot from before the split has no version for the right half.
                 let snapshot = [last, if before.source == 1 { last } else { 0 }];
-                *query = Query::Reading { due: before.acknowledged, snapshot, is_read: [false; KEYS], seen: Vec::new() };
+                *query = Query::Reading {
+                    due: before.acknowledged,
+                    snapshot,
+                    is_read: [false; KEYS],
+                    seen: Vec::new(),
+                };
             }
             (Step::Read(key), Query::Reading { snapshot, is_read, seen, .. }) if !is_read[key] => {
                 let region = before.regions.iter().find(|region| region.span.contains(&key))?;
@@ -207,7 +228,8 @@ impl Model for Protocol {
                 let seen: Vec<_> = rows[span.clone()].iter().flatten().collect();
                 let stayed = before.versions[before.acknowledged..].iter().all(|(_, key)| span.contains(key));
                 let is_fresh = seen.iter().all(|&&version| version >= before.acknowledged);
-                *query = Query::Lone { is_right: is_fresh && (usize::from(stayed)..=1).contains(&seen.len()) };
+                *query =
+                    Query::Lone { is_right: is_fresh && (usize::from(stayed)..=1).contains(&seen.len()) };
             }
             _ => return None,
         }
@@ -216,10 +238,14 @@ impl Model for Protocol {
 
     fn properties(&self) -> Vec<Property<Self>> {
         vec![
-            Property::<Self>::always("the object is seen once, and not as it was before", |_, world| match &world.query {
-                Query::Reading { due, is_read: [true, true, true], seen, .. } => matches!(seen[..], [only] if only >= *due),
-                Query::Lone { is_right } => *is_right,
-                _ => true,
+            Property::<Self>::always("the object is seen once, and not as it was before", |_, world| {
+                match &world.query {
+                    Query::Reading { due, is_read: [true, true, true], seen, .. } => {
+                        matches!(seen[..], [only] if only >= *due)
+                    }
+                    Query::Lone { is_right } => *is_right,
+                    _ => true,
+                }
             }),
             Property::<Self>::sometimes("a query ends after both splits and two later moves", |_, world| {
                 matches!(&world.query, Query::Reading { is_read: [true, true, true], seen, .. }

@@ -2,17 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
-use ninecell_model::wire::{Change, Refusal, RequestId, Write};
+use ninecell_model::wire::{Change, Refusal, RequestId, Verdict, Write};
 use ninecell_model::{
-    Batch, ColumnBuilder, DataType, NodeId, Region, RegionId, RegionKind, Schema, Table, TableId, Value,
-    Version, value_at,
+    Batch, ColumnBuilder, DataType, NodeId, Region, RegionId, RegionKind, Schema, Table, TableId, Time,
+    Value, Version, Versions, value_at,
 };
 use ninecell_query::{Meter, Pace};
 use ninecell_store::RowSet;
 
-use crate::delivery::{Marks, Round};
+use crate::delivery::{self, Round};
+use crate::history::History;
 use crate::ledger::Ledger;
 use crate::placement;
 use crate::protocol::{Effect, Writes};
@@ -30,6 +32,7 @@ fn view(kind: RegionKind) -> View {
             revision: Default::default(),
         })),
         rows: RowSet::default(),
+        marks: Versions::default(),
     }
 }
 
@@ -57,8 +60,8 @@ fn apply(
     view: &mut View,
     elapsed_ms: u32,
     writes: Vec<Write>,
-) -> Vec<Result<Vec<bool>, Refusal>> {
-    let entry = Writes { elapsed_ms, delivered: Version(0), writes };
+) -> Vec<Result<Vec<Verdict>, Refusal>> {
+    let entry = Writes { elapsed_ms, now: Default::default(), delivered: Version(0), writes };
     let (Ok(Effect::Written(results)), rows) =
         ledger.apply(view, &entry, &Meter::new(Pace::Patient)).unwrap()
     else {
@@ -102,14 +105,15 @@ fn deliveries_that_repeat_and_come_late_leave_each_id_one_row() {
                     Some(lon) => model.insert(id, lon),
                     None => model.remove(&id),
                 };
-                assert_eq!(result, Ok(vec![old.is_some()]));
+                assert_eq!(result, Ok(vec![if old.is_some() { Verdict::Present } else { Verdict::Absent }]));
             }
             history.resize(ledger.version.0 as usize + 1, model.clone().into_iter().collect());
             assert_eq!(contents(&ids), history[history.len() - 1]);
         }
 
         // Any leader, old or new, sends the next version or one that has been delivered already.
-        let (mut rows, mut marks, mut delivered) = (view(RegionKind::Rows), Marks::default(), 0);
+        let (mut rows, mut marks, mut delivered) = (view(RegionKind::Rows), Versions::default(), 0);
+        let past = History::default();
         while delivered < ledger.pending.len() {
             let places: Vec<_> = (0..random.usize(1..4))
                 .map(|_| random.usize(delivered.saturating_sub(4)..=delivered))
@@ -119,10 +123,17 @@ fn deliveries_that_repeat_and_come_late_leave_each_id_one_row() {
             };
             let deliveries: Vec<_> =
                 places.iter().filter_map(|place| round(place).share(&rows.region)).collect();
-            let (_, changed) = marks.apply(&rows, &deliveries, &Meter::new(Pace::Patient)).unwrap();
-            rows.rows = changed.unwrap();
+            let (_, changed) =
+                delivery::apply(&rows, &mut marks, &past, &deliveries, &Meter::new(Pace::Patient)).unwrap();
+            (rows.rows, rows.marks) = (changed.unwrap(), marks.clone());
             delivered += usize::from(places.contains(&delivered));
             assert_eq!(contents(&rows), history[delivered], "seed {seed}");
+
+            let (mut snapshot, earlier) = (ninecell_model::Snapshot::default(), random.usize(..=delivered));
+            snapshot.versions.set(RegionId(7), Version(earlier as u64));
+            let rewind = |past: &History| past.rewound(&rows, &snapshot, &Meter::new(Pace::Patient)).unwrap();
+            assert_eq!(contents(&rows.with_rows(rewind(&past).unwrap())), history[earlier], "seed {seed}");
+            assert_eq!(rewind(&History::default()).is_some(), earlier == delivered, "seed {seed}");
         }
     }
 }
@@ -138,7 +149,14 @@ fn a_write_or_a_delivery_for_an_earlier_epoch_is_refused_when_it_is_applied() {
 
     assert!(matches!(apply(&mut ledger, &mut ids, 0, vec![stale])[..], [Err(Refusal::Moved(_))]));
     assert_eq!(contents(&ids), [(1, 1)]);
-    let refused = Marks::default().apply(&rows, &[delivery], &Meter::new(Pace::Patient)).unwrap();
+    let refused = delivery::apply(
+        &rows,
+        &mut Versions::default(),
+        &History::default(),
+        &[delivery],
+        &Meter::new(Pace::Patient),
+    )
+    .unwrap();
     let (Ok(Effect::Delivered(results)), Some(after)) = refused else { panic!("the entry was refused") };
     assert!(matches!(results[..], [Err(Refusal::Moved(_))]) && after.live() == 0);
 }
@@ -150,7 +168,7 @@ fn a_retry_is_recognised_within_its_entry_and_for_as_long_as_a_client_retries() 
     let results = apply(&mut ledger, &mut ids, 0, vec![put.clone(), delete, put.clone()]);
     assert!(matches!(results[..], [Ok(_), Ok(_), Err(Refusal::Busy(_))]));
     for _ in 0..600 {
-        assert_eq!(apply(&mut ledger, &mut ids, 1_000, vec![put.clone()]), [Ok(vec![false])]);
+        assert_eq!(apply(&mut ledger, &mut ids, 1_000, vec![put.clone()]), [Ok(vec![Verdict::Absent])]);
     }
     assert_eq!(contents(&ids), []);
 
@@ -160,4 +178,36 @@ fn a_retry_is_recognised_within_its_entry_and_for_as_long_as_a_client_retries() 
     apply(&mut ledger, &mut ids, 0, vec![later]);
     assert!(matches!(apply(&mut ledger, &mut ids, 0, vec![put])[..], [Err(Refusal::Invalid(_))]));
     assert_eq!(contents(&ids), [(6, 2)]);
+}
+
+#[test]
+fn only_the_logged_time_removes_an_expired_row_and_that_time_never_falls() {
+    let columns = [("id", DataType::Int), ("lon", DataType::Float), ("lat", DataType::Float)];
+    let schema = Schema::declare(columns).id(["id"]).position().expiry(Some(Duration::from_secs(10)));
+    let (mut ids, mut ledger) = (view(RegionKind::Ids), Ledger::default());
+    Arc::make_mut(ids.table.as_mut().unwrap()).schema = schema.build().unwrap();
+    let mut sequence = 0;
+    let mut at = |seconds: i64, change: Change| {
+        sequence += 1;
+        let write = Write {
+            change: change.clone(),
+            ..write(&ids, sequence, 1, (change == Change::Put).then_some(1))
+        };
+        let entry = Writes {
+            elapsed_ms: 0,
+            now: Time(seconds * 1_000_000),
+            delivered: Version(0),
+            writes: vec![write],
+        };
+        let (_, rows) = ledger.apply(&ids, &entry, &Meter::new(Pace::Patient)).unwrap();
+        rows.into_iter().for_each(|rows| ids.rows = rows);
+        ids.rows.live()
+    };
+    at(100, Change::Put);
+    // The leader found the row expired, but a renewal got into the log first.
+    at(111, Change::Put);
+    assert_eq!(at(112, Change::Expire), 1);
+    // A new leader's clock is a minute slow, so this row lasts until 122, not 62.
+    at(52, Change::Put);
+    assert_eq!([at(121, Change::Expire), at(122, Change::Expire)], [1, 0]);
 }

@@ -1,7 +1,7 @@
 //! A syntax tree to a [`Term`]: which SQL is supported, and what it means.
 
 use ninecell_model::expr::{Arithmetic, Comparison, Function, Op};
-use ninecell_model::{DataType, InputError, Schema, Value, codec, invalid, same_name};
+use ninecell_model::{ColumnId, DataType, InputError, Schema, Value, codec, invalid, same_name};
 use sqlparser::ast::{
     self, BinaryOperator, CastKind, Expr as Sql, Ident, InTarget, TypedString, UnaryOperator,
 };
@@ -16,6 +16,8 @@ pub(crate) struct Binder<'s> {
     pub(super) schema: &'s Schema,
     /// The name that may qualify a column.
     table: Option<&'s str>,
+    /// The columns for which an update brings values, which its condition calls `new.column`.
+    pub(super) incoming: Option<&'s [ColumnId]>,
     repeated_bytes: usize,
     /// Where aggregates may not appear, if the binder is in such a place.
     pub(crate) clause: Option<&'static str>,
@@ -24,7 +26,14 @@ pub(crate) struct Binder<'s> {
 
 impl<'s> Binder<'s> {
     pub(crate) fn new(schema: &'s Schema, table: Option<&'s str>) -> Self {
-        Self { schema, table, repeated_bytes: 0, clause: Some("a filter"), aggregates: Aggregates::default() }
+        Self {
+            schema,
+            table,
+            incoming: None,
+            repeated_bytes: 0,
+            clause: Some("a filter"),
+            aggregates: Aggregates::default(),
+        }
     }
 
     /// Checks the name in `table.column` or `table.*`.
@@ -65,6 +74,19 @@ impl<'s> Binder<'s> {
     fn leaf<'a>(&mut self, tree: &'a Sql) -> Result<Term<'a>, InputError> {
         let value = match tree {
             Sql::Identifier(name) => return self.column(name, tree),
+            Sql::CompoundIdentifier(names)
+                if let (Some(incoming), [row, name]) = (self.incoming, &names[..])
+                    && same_name(&row.value, "new") =>
+            {
+                let column = self.schema.find(&name.value)?;
+                if !incoming.contains(&column.id) {
+                    return Err(invalid!(
+                        "the condition reads new.{}, which the update does not set",
+                        column.name
+                    ));
+                }
+                return Ok(Term::new(Op::Column(column.id.incoming()), column.data_type, tree));
+            }
             Sql::CompoundIdentifier(names) if names.len() == 2 && self.table.is_some() => {
                 self.check_qualifier(&names[0])?;
                 return self.column(&names[1], tree);

@@ -30,7 +30,7 @@ mod text;
 
 use arrow_buffer::BooleanBuffer;
 use ninecell_model::expr::Expr;
-use ninecell_model::{Batch, InputError, Schema, invalid};
+use ninecell_model::{Batch, ColumnId, InputError, Schema, invalid};
 use sqlparser::parser::Parser;
 
 pub(crate) use aggregate::{Aggregates, spare_columns};
@@ -42,6 +42,14 @@ pub(crate) use term::excerpt;
 pub fn parse_filter(text: &str, schema: &Schema) -> Result<Expr, InputError> {
     let tree = syntax::Tokens::new(text, "filter")?.parse(schema, Parser::parse_expr)?;
     Binder::new(schema, None).bind(&tree)?.condition()?.finish()
+}
+
+/// Reads the condition of an update that sets the columns `incoming`, whose new values it may call `new.column`.
+pub fn parse_condition(text: &str, schema: &Schema, incoming: &[ColumnId]) -> Result<Expr, InputError> {
+    let tree = syntax::Tokens::new(text, "condition")?.parse(schema, Parser::parse_expr)?;
+    let mut binder = Binder::new(schema, None);
+    binder.incoming = Some(incoming);
+    binder.bind(&tree)?.condition()?.finish()
 }
 
 /// The rows for which `filter` is true. `rows` has the columns that it reads.

@@ -1,0 +1,90 @@
+//! Removes rows in such a way that they can be put back.
+
+use std::sync::Arc;
+
+use ninecell_model::{ColumnId, Keys, Schema};
+use ninecell_query::{Meter, Place, Scan, Stop};
+
+use crate::RowSet;
+use crate::rows::Part;
+use crate::segment::Segment;
+
+/// Rows that were removed. Those in files are only referred to, and those in memory are copied, so that
+/// their runs can be freed.
+#[derive(Default)]
+pub struct Removed(Vec<(Arc<Segment>, Vec<usize>)>);
+
+impl Removed {
+    /// The memory that this holds.
+    pub fn bytes(&self) -> usize {
+        let own = |(segment, rows): &(Arc<Segment>, Vec<usize>)| {
+            size_of_val(&rows[..]) + Part::whole(segment.clone()).memory().map_or(0, |(_, bytes)| bytes)
+        };
+        self.0.iter().map(own).sum()
+    }
+}
+
+fn stored_columns(schema: &Schema) -> Vec<ColumnId> {
+    [&schema.column_ids()[..], &ColumnId::KEY, &[ColumnId::VERSION]].concat()
+}
+
+impl RowSet {
+    /// [Removes](Self::remove) rows, and returns them.
+    pub fn take(&mut self, keys: Keys<'_>, schema: &Schema, meter: &Meter) -> Result<Removed, Stop> {
+        let mut scan = self.scan(meter).of(schema);
+        let places: Vec<_> = scan.find(keys)?.into_iter().flatten().collect();
+        let (mut fresh, mut filed): (Vec<Place>, Vec<Place>) =
+            places.iter().partition(|place| self.parts[place.run].segment.file().is_none());
+        filed.sort_by_key(|place| place.run);
+        let mut removed = Removed::default();
+        for own in filed.chunk_by(|a, b| a.run == b.run) {
+            removed
+                .0
+                .push((self.parts[own[0].run].segment.clone(), own.iter().map(|place| place.row).collect()));
+        }
+        while !fresh.is_empty() {
+            let copies = scan.gather_some(&fresh, &stored_columns(schema))?;
+            fresh.drain(..copies.len());
+            let rows = (0..copies.len()).collect();
+            removed.0.push((Arc::new(Segment::in_memory(copies)), rows));
+        }
+        self.kill(places);
+        Ok(removed)
+    }
+
+    /// Puts back rows whose keys no live row has.
+    pub fn restore(&mut self, removed: &Removed, schema: &Schema, meter: &Meter) -> Result<(), Stop> {
+        for (segment, rows) in &removed.0 {
+            meter.charge(rows.len())?;
+            if let Some(part) = self.parts.iter_mut().find(|part| Arc::ptr_eq(&part.segment, segment)) {
+                let dead = Arc::make_mut(&mut part.dead);
+                rows.iter().for_each(|&row| dead.remove(row));
+                continue;
+            }
+            let (source, places) =
+                (Part::whole(segment.clone()), rows.iter().map(|&row| Place { run: 0, row }));
+            let (mut scan, mut places) =
+                (Scan::new([source.run()], meter).of(schema), Vec::from_iter(places));
+            while !places.is_empty() {
+                let copies = scan.gather_some(&places, &stored_columns(schema))?;
+                places.drain(..copies.len());
+                self.insert(copies, schema, meter)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A copy for a reader to change, in which an insert merges none of the runs that are there now.
+    #[must_use]
+    pub fn sealed(&self) -> Self {
+        Self { parts: self.parts.iter().map(|part| Part { is_sealed: true, ..part.clone() }).collect() }
+    }
+
+    /// The memory of the runs that `sets` have, each counted once.
+    pub fn shared_bytes<'a>(sets: impl Iterator<Item = &'a RowSet>) -> usize {
+        let runs = sets
+            .flat_map(|set| &set.parts)
+            .filter_map(|part| Some((Arc::as_ptr(&part.segment), part.memory()?.1)));
+        runs.collect::<std::collections::HashMap<_, _>>().values().sum()
+    }
+}
