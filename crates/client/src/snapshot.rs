@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ninecell_model::limits::QUERY_TIME_MAX;
-use ninecell_model::wire::{Observe, Pin, Plan, Refusal};
+use ninecell_model::wire::{Goal, Observe, Pin, Plan, Refusal};
 use ninecell_model::{Region, RegionId, RegionKind, Snapshot, Span, invalid};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -83,6 +83,8 @@ impl<G> Query<G> {
                 "the query passed the limit of {QUERY_TIME_MAX:?}; read in pages, with a cursor"
             )
             .into()),
+            // It has few reads, and cannot tell in which regions.
+            _ if matches!(plan.goal, Goal::Nearest { .. }) => Ok(()),
             Some(age) if age > PIN_AGE || self.attempts > 0 => self.pin(plan).await,
             _ => Ok(()),
         }

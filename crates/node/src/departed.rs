@@ -1,14 +1,14 @@
 //! What an id region remembers of deleted and expired rows.
 //!
 //! An update that may insert tests its condition against such a row, so that a late fix does not bring an
-//! object back. This is replicated state, on the region's logged clock.
+//! object back. This is replicated state, on the region's logged time.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use ninecell_model::{Key, Value};
+use ninecell_model::{Key, Time, Value};
 use serde::{Deserialize, Serialize};
 
-const RETENTION_MS: u64 = 10 * 60_000;
+const RETENTION_MICROSECONDS: i64 = 10 * 60_000_000;
 /// Beyond this, the oldest rows are forgotten sooner.
 pub(crate) const BYTES_MAX: usize = 4 << 20;
 
@@ -16,8 +16,8 @@ pub(crate) const BYTES_MAX: usize = 4 << 20;
 pub(crate) struct Departed {
     /// The values of each id's last row, and the number of its departure.
     rows: BTreeMap<Key, (Vec<Value>, u64)>,
-    /// The departures in order, each with its time and its size.
-    order: VecDeque<(Key, u64, usize)>,
+    /// The departures in order, each with when it is to be forgotten, and its size.
+    order: VecDeque<(Key, Time, usize)>,
     forgotten: u64,
     bytes: usize,
 }
@@ -29,21 +29,26 @@ pub(crate) fn weight(key: &Key, values: &[Value]) -> usize {
 }
 
 impl Departed {
-    pub(crate) fn get(&self, key: &Key) -> Option<&[Value]> {
-        self.rows.get(key).map(|(values, _)| &values[..])
+    pub(crate) fn get(&self, key: &Key, now: Time) -> Option<&[Value]> {
+        let (values, number) = self.rows.get(key)?;
+        (now < self.order[(number - self.forgotten) as usize].1).then_some(values)
+    }
+
+    /// Whether an entry at `now` would make it forget everything.
+    pub(crate) fn has_lapsed(&self, now: Time) -> bool {
+        self.order.back().is_some_and(|&(_, until, _)| until <= now)
     }
 
     /// Adds the rows that one entry removed, and forgets those whose time is up.
-    pub(crate) fn advance(&mut self, clock_ms: u64, rows: Vec<(Key, Vec<Value>)>) {
+    pub(crate) fn advance(&mut self, now: Time, rows: Vec<(Key, Vec<Value>)>) {
         for (key, values) in rows {
             let bytes = weight(&key, &values);
             self.rows.insert(key.clone(), (values, self.forgotten + self.order.len() as u64));
-            self.order.push_back((key, clock_ms, bytes));
+            self.order.push_back((key, Time(now.0 + RETENTION_MICROSECONDS), bytes));
             self.bytes += bytes;
         }
-        while let Some((key, _, bytes)) = self
-            .order
-            .pop_front_if(|(_, then_ms, _)| self.bytes > BYTES_MAX || clock_ms - *then_ms > RETENTION_MS)
+        while let Some((key, _, bytes)) =
+            self.order.pop_front_if(|(_, until, _)| self.bytes > BYTES_MAX || *until <= now)
         {
             // The id may have departed again since.
             if self.rows.get(&key).is_some_and(|&(_, number)| number == self.forgotten) {

@@ -230,7 +230,7 @@ impl<'a> Draft<'a> {
     ) -> Vec<(usize, Verdict)> {
         for &row in rows {
             if self.slots[slots[row]].latest.is_none()
-                && let Some(values) = self.departed.get(&incoming.keys().get(row).to_key())
+                && let Some(values) = self.departed.get(&incoming.keys().get(row).to_key(), self.now)
             {
                 let remembered = self.row_of(values, &incoming.slice(row..row + 1));
                 self.spent_bytes += remembered.bytes();

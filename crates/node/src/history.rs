@@ -80,7 +80,13 @@ impl History {
 
     /// Gives a replica that has just been split off the past of its `parent`.
     pub(crate) fn inherit(&self, parent: &History) {
-        *self.0.lock() = parent.0.lock().clone();
+        let mut past = parent.0.lock().clone();
+        // It may have applied entries of its own already.
+        let own = &mut *self.0.lock();
+        past.undos.append(&mut own.undos);
+        past.undo_bytes += own.undo_bytes;
+        past.pins.extend(own.pins.drain());
+        *own = past;
     }
 
     pub(crate) fn pinned(&self, snapshot: &Snapshot) -> Option<RowSet> {

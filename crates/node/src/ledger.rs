@@ -105,8 +105,13 @@ impl Ledger {
                 (rows, departures)
             })
             .unzip();
-        self.departed.advance(self.sessions.clock_ms(), departures.unwrap_or_default());
+        self.departed.advance(now, departures.unwrap_or_default());
         Ok((Ok(Effect::Written(results)), rows))
+    }
+
+    /// Whether it holds something that only another entry can make it let go of.
+    pub(crate) fn wants_entry(&self, now: Time) -> bool {
+        !self.pending.is_empty() || self.departed.has_lapsed(now)
     }
 
     pub(crate) fn forget_through(&mut self, delivered: Version) {

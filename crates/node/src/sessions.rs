@@ -59,10 +59,6 @@ impl Sessions {
         }
     }
 
-    pub(crate) fn clock_ms(&self) -> u64 {
-        self.clock_ms
-    }
-
     pub(crate) fn advance(&mut self, elapsed_ms: u32) {
         let before = self.clock_ms;
         self.clock_ms += u64::from(elapsed_ms);

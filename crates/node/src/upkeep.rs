@@ -185,9 +185,10 @@ async fn lead(replica: &Replica, mut reported: Option<Epoch>, is_idle: bool) -> 
     let _ = replica.revise().await;
     let _ = expiry::reap(replica).await;
 
-    // Changes that an earlier leader left, or whose delivery no later write has logged.
+    // Changes that an earlier leader left, or whose delivery no later write has logged, and deleted rows
+    // that are due to be forgotten.
     if is_idle
-        && matches!(&replica.state.book.lock().await.role, Role::Ids(ledger) if !ledger.pending.is_empty())
+        && matches!(&replica.state.book.lock().await.role, Role::Ids(ledger) if ledger.wants_entry(expiry::now()))
     {
         let _ = write::pause(replica).await;
     }

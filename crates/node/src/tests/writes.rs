@@ -7,13 +7,14 @@ use std::time::Duration;
 use fastrand::Rng;
 use ninecell_model::wire::{Change, Refusal, RequestId, Verdict, Write};
 use ninecell_model::{
-    Batch, ColumnBuilder, DataType, NodeId, Region, RegionId, RegionKind, Schema, Table, TableId, Time,
+    Batch, ColumnBuilder, DataType, Key, NodeId, Region, RegionId, RegionKind, Schema, Table, TableId, Time,
     Value, Version, Versions, value_at,
 };
 use ninecell_query::{Meter, Pace};
 use ninecell_store::RowSet;
 
 use crate::delivery::{self, Round};
+use crate::departed::Departed;
 use crate::history::History;
 use crate::ledger::Ledger;
 use crate::placement;
@@ -210,4 +211,19 @@ fn only_the_logged_time_removes_an_expired_row_and_that_time_never_falls() {
     // A new leader's clock is a minute slow, so this row lasts until 122, not 62.
     at(52, Change::Put);
     assert_eq!([at(121, Change::Expire), at(122, Change::Expire)], [1, 0]);
+}
+
+#[test]
+fn a_deleted_row_is_remembered_for_ten_minutes_and_within_a_bound() {
+    let (key, minute) = (Key::first_of, |minutes: i64| Time(minutes * 60_000_000));
+    let mut departed = Departed::default();
+    departed.advance(minute(0), vec![(key(1), vec![1.into()]), (key(2), vec![2.into()])]);
+    departed.advance(minute(5), vec![(key(1), vec![3.into()])]);
+    assert_eq!([9, 10].map(|now| departed.get(&key(2), minute(now)).is_some()), [true, false]);
+    departed.advance(minute(12), Vec::new());
+    assert_eq!(departed.get(&key(1), minute(12)), Some(&[Value::Int(3)][..]));
+    assert_eq!([14, 15].map(|now| departed.has_lapsed(minute(now))), [false, true]);
+
+    departed.advance(minute(13), (10..50).map(|id| (key(id), vec!["x".repeat(200_000).into()])).collect());
+    assert_eq!([1, 10, 49].map(|id| departed.get(&key(id), minute(13)).is_some()), [false, false, true]);
 }
