@@ -8,7 +8,7 @@ use ninecell_client::routing::{Retry, Router, Routes};
 use ninecell_client::{
     Batch, ColumnBuilder, Connection, DataType, Error, Outcome, RegionKind, Row, Schema, Span, Value,
 };
-use ninecell_model::wire::{Change, Describe, RequestId, Write};
+use ninecell_model::wire::{Call, Change, Describe, DropTable, RequestId, Write};
 use ninecell_net::Lane;
 
 use crate::harness::{Cluster, all_ids, ids, place_of, point, row, world};
@@ -206,7 +206,9 @@ async fn a_client_cannot_make_the_calls_of_a_node_and_nonsense_is_refused() {
     let table = cluster.table("points").await;
     let router = Router::new(&Connection::load(&cluster.folder()).unwrap()).unwrap();
     let mut random = fastrand::Rng::with_seed(4);
-    for method in (0..=255).chain((0..4_000).map(|turn| 2 + (turn % 13) as u8)) {
+    // Some few random bytes are a sound request to drop a table.
+    let methods = (0..=255).chain((0..4_000).map(|turn| 2 + (turn % 13) as u8));
+    for method in methods.filter(|&method| method != DropTable::METHOD) {
         let request = [method].into_iter().chain((0..random.usize(0..40)).map(|_| random.u8(0..4))).collect();
         let reply = router.network().call(1, Lane::Quick, request).await.unwrap();
         assert!(method < 128 || String::from_utf8_lossy(&reply).contains("for nodes only"));
