@@ -1,6 +1,6 @@
 //! How a file writes numbers, and the values that its fields spell.
 
-use ninecell_model::{DataType, InputError, Value, invalid};
+use ninecell_model::{DataType, Decimal, InputError, Value, invalid};
 
 use crate::read::{Field, Kind};
 
@@ -43,10 +43,10 @@ impl DecimalMark {
             (_, DataType::Float | DataType::Decimal { .. }) if self.may_group_thousands(field.text) => {
                 Err(invalid!("{:?} could have a thousands separator or a decimal mark", field.text))
             }
-            (_, DataType::Float | DataType::Decimal { .. }) => {
-                with_point(field.text, |text| data_type.parse(text).ok())
-                    .map_or_else(|| data_type.parse(field.text), Ok)
-            }
+            (_, DataType::Float | DataType::Decimal { .. }) => with_point(field.text, |text| {
+                data_type.parse(text).ok().or_else(|| scientific(text, data_type))
+            })
+            .map_or_else(|| data_type.parse(field.text), Ok),
             _ => data_type.parse(field.text),
         }
     }
@@ -95,6 +95,17 @@ impl DecimalMark {
 #[inline]
 pub(super) fn float(text: &str) -> Option<f64> {
     with_point(text.trim_ascii(), |text| text.parse().ok()).filter(|number: &f64| number.is_finite())
+}
+
+/// Reads a decimal such as `1.5E-03`, as spreadsheets write small and large ones, if no digit is lost.
+#[cold]
+fn scientific(text: &str, data_type: DataType) -> Option<Value> {
+    let DataType::Decimal { scale } = data_type else { return None };
+    let (digits, exponent) = text.split_once(['e', 'E'])?;
+    let digits = Decimal::parse(digits)?;
+    let places = i32::from(digits.scale) - i32::from(exponent.parse::<i8>().ok()?);
+    let units = digits.units.checked_mul(10i128.checked_pow(places.min(0).unsigned_abs())?)?;
+    Decimal { units, scale: places.max(0) as u8 }.rescale(scale).map(Value::Decimal)
 }
 
 /// Gives `text` to `parse` as it is, and then with its comma made a point.

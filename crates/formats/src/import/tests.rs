@@ -180,6 +180,15 @@ fn a_number_that_could_be_read_two_ways_is_not_guessed() {
 fn types_can_be_overridden() {
     let rows = loaded("id,lon,lat,a,b\n7,1,2,007,1.5\n", "ID:text A:int b:decimal(2)").rows();
     assert_eq!(rows, "id:text|lon:float|lat:float|a:int|b:decimal(2)\n7|1|2|7|1.50\n");
+    let rows = loaded("id;a\n1;-7.25E+00\n2;1,5e3\n3;2.500E-01\n", "no-position a:decimal(2)").rows();
+    assert_eq!(rows, "id:int|a:decimal(2)\n1|-7.25\n2|1500.00\n3|0.25\n");
+    for inexact in ["1E-03", "1E99", "1E", "E1"] {
+        assert_refused(
+            format!("id,a\n1,{inexact}\n"),
+            "no-position a:decimal(2)",
+            "at most 2 decimal places",
+        );
+    }
     assert_refused(CLEAN, "name:int", "line 2: column \"name\": \"Bø\" is not a whole number");
     assert_refused(CLEAN, "price:int", "no column \"price\"; its columns are \"id\", \"lon\"");
     assert_refused(CLEAN, "lon:text", "--type cannot make \"lon\" text");
