@@ -10,4 +10,5 @@ mod oracle;
 mod recovery;
 mod splits;
 mod tables;
+mod tpch;
 mod writes;

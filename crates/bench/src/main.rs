@@ -1,4 +1,5 @@
-//! Runs Ninecell beside PostGIS and Redis, and prints the ratios as Markdown.
+//! Runs Ninecell beside its peers, and prints the results as Markdown. [`tpch`] is one benchmark, and the
+//! rest is the one of points.
 //!
 //! [`run`] has the order of events. A row of the table is an entry in [`workloads`]. If it asks a new kind
 //! of question, it also needs a [`Request`](request::Request), which each of the [`systems`] translates.
@@ -6,17 +7,20 @@
 mod check;
 mod cities;
 mod cleanup;
+mod cluster;
 mod countries;
 mod dataset;
 mod driver;
 mod fleet;
 mod idle;
 mod options;
+mod postgres;
 mod process;
 mod report;
 mod request;
 mod run;
 mod systems;
+mod tpch;
 mod workloads;
 
 use std::fs::{self, Permissions};
@@ -26,27 +30,35 @@ use anyhow::{Context, Result, bail};
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::options::Options;
+use crate::options::Benchmark;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let options = Options::parse();
+    let benchmark = Benchmark::parse();
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut hangup = signal(SignalKind::hangup())?;
 
-    let scratch = &options.scratch;
+    let scratch = &benchmark.places().scratch;
     fs::create_dir_all(scratch).with_context(|| format!("cannot create {}", scratch.display()))?;
     let folder = tempfile::Builder::new().prefix("run-").tempdir_in(scratch.canonicalize()?)?;
     // PostgreSQL may run as another user, who has to pass through to its own folder.
     fs::set_permissions(&folder, Permissions::from_mode(0o711))?;
 
     cleanup::also_on_panic();
+    let running = async {
+        match &benchmark {
+            Benchmark::Points(options) => {
+                run::run(options, folder.path()).await.map(|report| report.to_string())
+            }
+            Benchmark::Tpch(options) => tpch::run(options, folder.path()).await,
+        }
+    };
     let finished = tokio::select! {
-        result = run::run(&options, folder.path()) => Some(result),
+        result = running => Some(result),
         _ = interrupt.recv() => None,
         _ = terminate.recv() => None,
         _ = hangup.recv() => None,

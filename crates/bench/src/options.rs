@@ -4,19 +4,39 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValue, PossibleValuesParser};
-use clap::{Parser, value_parser};
+use clap::{Args, Parser, value_parser};
 
 use crate::systems::Name;
+use crate::tpch;
 use crate::workloads::{WORKLOADS, Workload};
 
 /// The targets are set for this many points.
 pub const FULL_POINTS: i32 = 10_000_000;
 
-/// Runs Ninecell beside PostGIS and Redis on this Linux machine, and prints the ratios as Markdown.
-///
-/// A full run needs about 12 GB of memory and 10 GB of disk.
+/// Runs Ninecell beside its peers on this Linux machine, and prints the results as Markdown.
 #[derive(Debug, Parser)]
 #[command(args_override_self = true)]
+pub enum Benchmark {
+    /// Spatial queries and moves, beside PostGIS and Redis
+    ///
+    /// A full run needs about 12 GB of memory and 10 GB of disk.
+    Points(Options),
+    /// TPC-H's lineitem under each layout of families, and beside PostgreSQL and DuckDB
+    ///
+    /// A full run needs about 12 GB of memory and 8 GB of disk.
+    Tpch(tpch::Options),
+}
+
+impl Benchmark {
+    pub fn places(&self) -> &Places {
+        match self {
+            Self::Points(options) => &options.places,
+            Self::Tpch(options) => &options.places,
+        }
+    }
+}
+
+#[derive(Debug, Args)]
 pub struct Options {
     /// A folder with cities.csv and countries.geojson
     ///
@@ -45,11 +65,18 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     pub nodes: u32,
 
+    #[command(flatten)]
+    pub places: Places,
+}
+
+/// Where the programs are, and where their files go.
+#[derive(Debug, Args)]
+pub struct Places {
     /// The ninecell binary
     #[arg(long, value_name = "FILE", default_value = "target/release/ninecell")]
     pub ninecell: PathBuf,
 
-    /// The folder with initdb, postgres and redis-server
+    /// The folder with initdb, postgres, and redis-server or duckdb
     #[arg(long, value_name = "FOLDER", default_value = "target/peers/bin")]
     pub peers: PathBuf,
 

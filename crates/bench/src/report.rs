@@ -119,7 +119,7 @@ impl Display for Report {
     }
 }
 
-fn hardware() -> Result<String> {
+pub fn hardware() -> Result<String> {
     let field = |file, name| {
         let text = fs::read_to_string(file).ok()?;
         let (_, value) = text.lines().find(|line| line.starts_with(name))?.split_once(':')?;
@@ -136,11 +136,11 @@ fn hardware() -> Result<String> {
     ))
 }
 
-fn verdict(lead: f64, factor: f64) -> &'static str {
+pub fn verdict(lead: f64, factor: f64) -> &'static str {
     if lead >= factor { "yes" } else { "no" }
 }
 
-fn times(lead: f64) -> String {
+pub fn times(lead: f64) -> String {
     format!("{}x", rounded(lead))
 }
 
@@ -153,7 +153,7 @@ pub fn duration(seconds: f64) -> String {
 }
 
 /// Three digits, or all that come before the point.
-fn rounded(number: f64) -> String {
+pub fn rounded(number: f64) -> String {
     match number {
         ..10.0 => format!("{number:.2}"),
         ..100.0 => format!("{number:.1}"),

@@ -48,7 +48,7 @@ impl Run<'_> {
         let options = self.options;
         eprintln!("Generating {} points", grouped(options.points));
         let dataset = Arc::new(Dataset::generate(&options.data, options.points)?);
-        let csv = dataset.csv(&options.scratch)?;
+        let csv = dataset.csv(&options.places.scratch)?;
 
         // All of them start before any is loaded, so that a missing program shows at once.
         let mut started = Vec::new();

@@ -39,7 +39,7 @@ impl Change {
         let groupings = names::groupings(present, advice.workload, &layout.families);
         let name = match rekey {
             Rekey::Copy(name) if !advice.row_key.is_present => name,
-            _ if described.families.as_ref() == Some(&layout.families) => return Ok(Self::Nothing),
+            _ if observe::families(present) == layout.families => return Ok(Self::Nothing),
             _ => return Ok(Self::Regroup(groupings)),
         };
         let part_name = |part: &KeyPart| match part {

@@ -53,17 +53,22 @@ fn describe(name: &str, schema: &Schema, sizes: &Sizes) -> Table {
         width_bits: Column::bits(sizes.bytes_per_row.get(&column.id).copied().unwrap_or_default()),
         rises: matches!(column.data_type, DataType::Date | DataType::Timestamp),
     });
-    let mut families: Vec<_> =
-        schema.families().iter().map(|family| indexes(schema, family.columns.iter().copied())).collect();
-    families.sort();
     Table {
         name: name.into(),
         columns: columns.collect(),
         primary_key: schema.primary_key().iter().filter_map(|&id| index(schema, id)).collect(),
         leading: schema.leading().iter().filter_map(|&own| part(schema, own)).collect(),
-        families: Some(families),
+        families: Some(families(schema)),
         rows: sizes.rows,
     }
+}
+
+/// The table's families, in canonical order.
+pub(super) fn families(schema: &Schema) -> Vec<Columns> {
+    let mut families: Vec<_> =
+        schema.families().iter().map(|family| indexes(schema, family.columns.iter().copied())).collect();
+    families.sort();
+    families
 }
 
 /// Numbers the queries from the most frequent. Counts are scaled down if their sum would pass its limit.

@@ -41,10 +41,10 @@ impl fmt::Display for Name {
 pub async fn start(name: Name, options: &Options, folder: &Path) -> Result<Box<dyn System>> {
     Ok(match name {
         Name::Ninecell => {
-            Box::new(ninecell::Ninecell::start(&options.ninecell, options.nodes, folder).await?)
+            Box::new(ninecell::Ninecell::start(&options.places.ninecell, options.nodes, folder).await?)
         }
-        Name::Postgis => Box::new(postgis::Postgis::start(&options.peers, folder).await?),
-        Name::Redis => Box::new(redis::Redis::start(&options.peers, folder).await?),
+        Name::Postgis => Box::new(postgis::Postgis::start(&options.places.peers, folder).await?),
+        Name::Redis => Box::new(redis::Redis::start(&options.places.peers, folder).await?),
     })
 }
 

@@ -1,19 +1,19 @@
 //! Ninecell with its defaults, run by its own command and reached through the client library.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
-use std::time::Instant;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
-use ninecell_client::{Area, Client, DataType, Outcome, Record, RegionKind, Row, Schema, Table};
+use ninecell_client::{Area, DataType, Outcome, Record, RegionKind, Row, Schema, Table};
 
 use super::{Loaded, Session, System};
+use crate::cluster::Cluster;
 use crate::dataset::{Dataset, Id, Object};
+use crate::process;
 use crate::request::{Answer, Request};
-use crate::{cleanup, process};
 
 const ROW_REGIONS: usize = 12;
 const SPLIT_SAMPLE: usize = 12_000;
@@ -24,32 +24,10 @@ pub struct Ninecell {
     table: Table,
 }
 
-#[derive(Clone)]
-struct Cluster {
-    program: PathBuf,
-    folder: PathBuf,
-}
-
-impl Cluster {
-    fn command(&self, words: &[&str]) -> Command {
-        let mut command = Command::new(&self.program);
-        command.arg("--cluster").arg(&self.folder).args(words);
-        command
-    }
-}
-
 impl Ninecell {
     pub async fn start(program: &Path, nodes: u32, folder: &Path) -> Result<Self> {
-        let program = program.canonicalize().with_context(|| format!("there is no {}", program.display()))?;
-        let cluster = Cluster { program, folder: folder.join("ninecell") };
-        // This comes first because a start that fails may leave some of the nodes running.
-        let mut stop = cluster.command(&["cluster", "stop"]);
-        cleanup::defer(move || process::output(&mut stop).map(drop));
-        process::output(&mut cluster.command(&["cluster", "start", "--nodes", &nodes.to_string()]))?;
-
-        let client = Client::connect(&cluster.folder)?;
-        let pids =
-            client.status().await.into_iter().map(|(_, status)| Ok(status?.pid)).collect::<Result<_>>()?;
+        let cluster = Cluster::start(program, nodes, folder)?;
+        let (client, pids) = (cluster.client()?, cluster.pids().await?);
         let schema =
             Schema::points(("id", DataType::Int), [("kind", DataType::Int), ("fare", DataType::Float)])?;
         Ok(Self { cluster, pids, table: client.create_table("points", schema).await? })
@@ -66,7 +44,7 @@ impl Ninecell {
     }
 
     async fn describe(&self) -> Result<String> {
-        let version = process::output(Command::new(&self.cluster.program).arg("--version"))?;
+        let version = self.cluster.run(&["--version"])?;
         let regions = self.table.regions().await?;
         let count = |kind| regions.iter().filter(|info| info.region.kind == kind).count();
         let mut led = BTreeMap::<_, usize>::new();
@@ -98,11 +76,7 @@ impl System for Ninecell {
 
     async fn load(&mut self, dataset: &Dataset, csv: &Path) -> Result<Loaded> {
         self.split_evenly(dataset).await?;
-        let mut command = self.cluster.command(&["import", self.table.name()]);
-        command.arg(csv);
-        let start = Instant::now();
-        process::output_interruptibly(command).await?;
-        let import = start.elapsed();
+        let import = self.cluster.import(self.table.name(), csv).await?;
 
         // Reading every row counts them, and fills the caches as PostGIS's are filled.
         let world = self.table.within(Area::bbox(-180.0, -90.0, 180.0, 90.0)?).stream();

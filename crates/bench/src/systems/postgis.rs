@@ -1,47 +1,20 @@
 //! PostGIS at its best: one copy, in spatial order and in memory, behind prepared statements.
 
 use std::collections::HashMap;
-use std::fs;
-use std::os::unix::fs::chown;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use async_trait::async_trait;
 use ninecell_geo::{Point, Rect};
-use rustix::process::{Signal, geteuid};
 use tokio_postgres::types::ToSql;
-use tokio_postgres::{Client, Config, NoTls, Row, Statement};
+use tokio_postgres::{Client, Row, Statement};
 
 use super::{Loaded, Session, System};
 use crate::dataset::Dataset;
-use crate::process::{self, Server};
+use crate::postgres::{self, Postgres};
 use crate::report::duration;
 use crate::request::{Answer, Request};
-
-/// PostgreSQL refuses to run as root. This is the user and the group `nobody`.
-const UNPRIVILEGED: u32 = 65_534;
-const USER: &str = "postgres";
-
-const SETTINGS: &[&str] = &[
-    "unix_socket_directories=",
-    "shared_buffers=6GB",
-    "jit=off",
-    // Planning a radius query costs far more than running it.
-    "plan_cache_mode=force_generic_plan",
-    "random_page_cost=1.1",
-    // The import sorts in memory, and writes no log for a table that it creates. Commits stay durable.
-    "work_mem=1GB",
-    "maintenance_work_mem=2GB",
-    "wal_level=minimal",
-    "max_wal_senders=0",
-    // Upkeep is done after the load and then put off, so that it falls into nobody's round.
-    "autovacuum=off",
-    "checkpoint_timeout=1d",
-    "max_wal_size=32GB",
-];
 
 /// Geometries sort along a Hilbert curve, which puts neighbours on the same page.
 const BUILD: &str = "
@@ -76,78 +49,40 @@ const MOVE_MANY: &str = "
     FROM unnest($1::int[], $2::float8[], $3::float8[]) AS moves (id, lon, lat) WHERE points.id = moves.id";
 const LOCATE: &str = select_rows!("WHERE id = $1");
 
-pub struct Postgis {
-    server: Server,
-    config: Config,
-    admin: Client,
-}
+pub struct Postgis(Postgres);
 
 impl Postgis {
     pub async fn start(programs: &Path, folder: &Path) -> Result<Self> {
-        let programs =
-            programs.canonicalize().with_context(|| format!("there is no {}", programs.display()))?;
-        let folder = process::private_folder(folder.join("postgis"))?;
-        let (address, password) = (process::free_address()?, process::password()?);
-        let password_file = folder.join("password");
-        fs::write(&password_file, &password)?;
-        let user = geteuid().is_root().then_some(UNPRIVILEGED);
-        for path in [&folder, &password_file] {
-            chown(path, user, user)?;
-        }
-        let command = |program| {
-            let mut command = Command::new(programs.join(program));
-            command.current_dir(&folder).args(["-D", "data"]);
-            if let Some(user) = user {
-                command.uid(user).gid(user);
-            }
-            command
-        };
-
-        let mut initdb = command("initdb");
-        initdb.args(["--auth=scram-sha-256", "--no-locale", "--encoding=UTF8", "--username", USER]);
-        process::output(initdb.arg("--pwfile").arg(password_file)).context(match user {
-            Some(_) => "PostgreSQL runs as the user nobody, who must be able to reach --peers and --scratch",
-            None => "cannot create the database",
-        })?;
-        let (host, port) = (address.ip().to_string(), address.port());
-        let mut postgres = command("postgres");
-        postgres.args(["-h", &host, "-p", &port.to_string()]);
-        postgres.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
-        // On this signal it ends its children too, and skips the last checkpoint.
-        let server = Server::start(&mut postgres, &folder, Signal::QUIT)?;
-
-        let mut config = Config::new();
-        config.host(host).port(port).user(USER).password(password);
-        let admin = server.once_ready(|| connect(&config)).await?;
-        admin.batch_execute("CREATE EXTENSION postgis; CREATE EXTENSION pg_prewarm").await?;
-        Ok(Self { server, config, admin })
+        let server = Postgres::start(programs, folder).await?;
+        server.admin.batch_execute("CREATE EXTENSION postgis").await?;
+        Ok(Self(server))
     }
 
     /// Small pieces have tight boxes and few edges, which makes a polygon query many times faster.
     async fn subdivide(&self, dataset: &Dataset) -> Result<()> {
-        self.admin.batch_execute("CREATE TABLE pieces (country text, piece geometry)").await?;
+        self.0.admin.batch_execute("CREATE TABLE pieces (country text, piece geometry)").await?;
         let insert = "INSERT INTO pieces SELECT $1, ST_Subdivide(ST_GeomFromGeoJSON($2::text), 64)";
         for country in &dataset.countries {
-            self.admin.execute(insert, &[&country.code, &country.geojson]).await?;
+            self.0.admin.execute(insert, &[&country.code, &country.geojson]).await?;
         }
-        Ok(self.admin.batch_execute("CREATE INDEX ON pieces (country)").await?)
+        Ok(self.0.admin.batch_execute("CREATE INDEX ON pieces (country)").await?)
     }
 }
 
 #[async_trait]
 impl System for Postgis {
     fn pids(&self) -> Vec<u32> {
-        vec![self.server.pid]
+        vec![self.0.pid]
     }
 
     async fn load(&mut self, dataset: &Dataset, csv: &Path) -> Result<Loaded> {
-        let admin = &self.admin;
-        let csv = csv.to_str().context("the path of the CSV is not UTF-8")?.replace('\'', "''");
+        let admin = &self.0.admin;
+        let csv = postgres::literal(csv)?;
         let start = Instant::now();
         admin
             .batch_execute(&format!(
                 "CREATE UNLOGGED TABLE lines (id int, lon float8, lat float8, kind int, fare float8);
-                 COPY lines FROM '{csv}' (FORMAT csv, HEADER); {BUILD}"
+                 COPY lines FROM {csv} (FORMAT csv, HEADER); {BUILD}"
             ))
             .await?;
         let import = start.elapsed();
@@ -171,23 +106,16 @@ impl System for Postgis {
     }
 
     async fn bytes_per_replica(&self) -> Result<u64> {
-        let size = self.admin.query_one("SELECT pg_total_relation_size('points')", &[]).await?;
+        let size = self.0.admin.query_one("SELECT pg_total_relation_size('points')", &[]).await?;
         Ok(size.get::<_, i64>(0).try_into()?)
     }
 
     async fn connect(&self) -> Result<Box<dyn Session>> {
-        let client = connect(&self.config).await?;
+        let client = self.0.connect().await?;
         // A generic plan expects a share of the table, so on a large one it may start workers for a dozen rows.
         client.batch_execute("SET max_parallel_workers_per_gather = 0").await?;
         Ok(Box::new(Connection { client, prepared: HashMap::new() }))
     }
-}
-
-async fn connect(config: &Config) -> Result<Client> {
-    let (client, socket) = config.connect(NoTls).await?;
-    // A failure of the socket reaches the client's next call, so the task's own result can go.
-    tokio::spawn(socket);
-    Ok(client)
 }
 
 type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
