@@ -8,6 +8,7 @@ mod harness;
 mod hotspots;
 mod oracle;
 mod recovery;
+mod select;
 mod splits;
 mod tables;
 mod tpch;
