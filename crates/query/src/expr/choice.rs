@@ -83,7 +83,7 @@ pub(super) fn choose<'a>(
 /// The type that holds all of `values`. Bare text takes the type of the others.
 fn common_type<'a, 'b: 'a>(values: impl Iterator<Item = &'a Term<'b>>) -> Result<DataType, InputError> {
     let mut typed =
-        values.filter(|value| !value.is_null() && !(value.is_bare && value.data_type == DataType::Text));
+        values.filter(|value| !(value.is_null() || value.is_bare && value.data_type == DataType::Text));
     let Some(first) = typed.next() else { return Ok(DataType::Text) };
     typed.try_fold(first.data_type, |common, value| match (common, value.data_type) {
         (a, b) if a == b => Ok(a),
