@@ -89,7 +89,7 @@ async fn a_slow_stream_keeps_its_snapshot_while_a_replica_has_it_and_is_an_error
     // Every row moves, the region splits, the records of those changes lapse, and the files are rewritten.
     scatter(&table, 1).await;
     table.split_at(1 << 63).await.unwrap();
-    tokio::time::sleep(Duration::from_secs(7)).await;
+    tokio::time::sleep(Duration::from_secs(9)).await;
     // The leader forgets the snapshot, and then leads again.
     let leader = table.regions().await.unwrap()[1].region.replicas[0].node;
     cluster.kill(leader.0);

@@ -226,6 +226,8 @@ async fn an_expired_row_is_invisible_at_once_and_only_a_move_or_a_new_expiry_ren
         assert_eq!(sum.rows().next(), Some(vec![2.into()]));
         let outcomes = table.update_many([Update::new(1).position(place_of(1)), fix(1, 1), fix(1, 2)]).await;
         assert_eq!(outcomes.all().unwrap(), [Outcome::NotFound, Outcome::ConditionFailed, Outcome::Inserted]);
+        table.update(fix(5, 1).set("expires_at", Value::Null)).await.unwrap();
+        assert_eq!(table.get(5).await.unwrap().unwrap().value("expires_at"), Ok(Value::Null));
     }
 }
 
@@ -277,5 +279,29 @@ fn the_update_command_says_what_it_did_and_its_status_shows_it() {
         let output = cluster.output(&words(line));
         let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         assert!(output.status.code() == Some(status) && text.contains(answer), "{line}: {text}");
+    }
+}
+
+/// The radius of such a search is zero, and the one row that it first found may be gone when it looks again.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_search_on_a_regions_edge_ends_while_its_only_match_comes_and_goes() {
+    let cluster = Cluster::start(1);
+    let (table, here) = (couriers(&cluster, "edge", &["geohash"], None).await, point(0.0, 10.0));
+    table.split_at(1 << 63).await.unwrap();
+    let toggle = async {
+        loop {
+            table.put(Row::new(1, here)).await.unwrap();
+            table.delete(1).await.unwrap();
+        }
+    };
+    let search = async {
+        let mut found = 0;
+        while found < 500 {
+            found += table.nearest(here, 1).fetch().await.unwrap().len();
+        }
+    };
+    tokio::select! {
+        () = toggle => {}
+        () = search => {}
     }
 }

@@ -126,7 +126,7 @@ impl Query<Nearest> {
                 if spans.is_empty() && radius >= bound {
                     return Ok(best);
                 }
-                radius *= 4.0;
+                radius = (radius * 4.0).max(1.0);
             }
             if !self.is_frozen() {
                 // The first read does not fit with later ones. All that stays of it is where to look.

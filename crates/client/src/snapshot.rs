@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use ninecell_model::limits::QUERY_TIME_MAX;
 use ninecell_model::wire::{Goal, Observe, Pin, Plan, Refusal};
-use ninecell_model::{Region, RegionId, RegionKind, Snapshot, Span, invalid};
+use ninecell_model::{Region, RegionId, RegionKind, Snapshot, Span, Time, invalid};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
@@ -65,12 +65,13 @@ impl<G> Query<G> {
         }
         let (table, taken) = (&self.table, Instant::now());
         let observe = |region: &Region, _: &Span| Some(Observe(region.route()));
-        let mut snapshot = Snapshot { id: unique(), ..Snapshot::default() };
+        let mut snapshot = Snapshot { id: unique(), now: Time(i64::MAX), ..Snapshot::default() };
         for (_, reply) in table.routes.scatter(RegionKind::Ids, Span::default(), table.retry(), observe).await
         {
             let (region, (version, now)) = reply?;
             snapshot.versions.set(region.id, version);
-            snapshot.now = snapshot.now.max(now);
+            // A later time could find a row expired whose renewal came after its region had answered.
+            snapshot.now = snapshot.now.min(now);
         }
         self.held = Some(Held { snapshot: Arc::new(snapshot), taken, pin: None, detours: HashMap::new() });
         Ok(())

@@ -131,6 +131,9 @@ pub(crate) fn apply(
     for (&Deliver { source, version, ref removed, ref added, .. }, result) in deliveries.iter().zip(&results)
     {
         let previous = later.of(source);
+        if previous == version {
+            history.refresh(source, version);
+        }
         if result.is_err() || previous >= version {
             continue;
         }

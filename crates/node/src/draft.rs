@@ -13,7 +13,7 @@ use ninecell_model::expr::Expr;
 use ninecell_model::limits::ID_BYTES_MAX;
 use ninecell_model::wire::{Change, Verdict};
 use ninecell_model::{
-    Batch, ColumnBuilder, ColumnId, DataType, Key, Renewal, Schema, Time, Value, Version, value_at,
+    Batch, ColumnBuilder, ColumnId, DataType, Key, Renewal, Schema, Time, Value, Version, codec, value_at,
 };
 use ninecell_query::{Meter, Place, Scan, Stop, evaluate_filter};
 use ninecell_store::RowSet;
@@ -117,12 +117,15 @@ impl<'a> Draft<'a> {
         if *change == Change::Put {
             return Ok(self.put(rows, &slots));
         }
+        // Each step handles every column and the condition, however few rows it has.
+        let step_bytes = 128 * self.schema.columns().len() + codec::encode(change).len();
         let mut verdicts = vec![Verdict::Deferred; rows.len()];
         for step in waves(&slots).iter().flat_map(|wave| wave.chunks(STEP_ROWS)) {
             if self.spent_bytes > ALLOWANCE_BYTES {
                 break;
             }
-            self.meter.charge(STEP_WORK)?;
+            self.meter.charge(STEP_WORK + step_bytes)?;
+            self.spent_bytes += step_bytes;
             let own: Vec<_> = step.iter().map(|&row| slots[row as usize]).collect();
             self.load(&own)?;
             let decided = match change {
@@ -187,7 +190,9 @@ impl<'a> Draft<'a> {
         {
             let own = incoming.take(&rows.iter().map(|&row| row as u32).collect::<Vec<_>>());
             let made = if is_new {
-                self.renewed(self.inserted(&own), Some(Renewal::Fresh))
+                let has_deadline =
+                    self.schema.expiry().is_some_and(|expiry| own.get(expiry.deadline).is_some());
+                self.renewed(self.inserted(&own), (!has_deadline).then_some(Renewal::Fresh))
             } else {
                 let old = self.pick(rows.iter().filter_map(|&row| self.slots[slots[row]].latest));
                 let changed = own.columns().iter().filter(|(id, _)| *id < ColumnId::END);

@@ -23,15 +23,15 @@ use ninecell_model::limits::QUERY_TIME_MAX;
 use ninecell_model::wire::{Pin, Refusal};
 use ninecell_model::{Batch, RegionId, RegionKind, Snapshot, Version, invalid};
 use ninecell_query::{Meter, Stop};
-use ninecell_store::{Removed, RowSet};
+use ninecell_store::{MemoryTally, Removed, RowSet};
 use parking_lot::Mutex;
 
 use crate::host::Host;
 use crate::protocol::{Applied, Command, Effect};
 use crate::state::{State, View};
 
-/// Long enough for a read to wait out a change of leader.
-const UNDO_TIME: Duration = Duration::from_secs(5);
+/// Long enough for a read to wait out a change of leader, and for a stalled delivery to be repeated.
+const UNDO_TIME: Duration = Duration::from_secs(8);
 const UNDO_OVERHEAD_BYTES: usize = 512;
 const UNDO_WORK: usize = 2_000;
 /// The most snapshots that one region keeps pinned.
@@ -76,6 +76,15 @@ impl History {
             past.undo_bytes += bytes;
             past.undos.push_back((Arc::new(undo), now, bytes));
         }
+    }
+
+    /// Begins the time of a record again, as its delivery was repeated. That goes on while another region
+    /// cannot be reached, and until then every new snapshot is from before it.
+    pub(crate) fn refresh(&self, source: RegionId, version: Version) {
+        let undos = &mut self.0.lock().undos;
+        let place = undos.iter().rposition(|(undo, ..)| (undo.source, undo.version) == (source, version));
+        let found = place.and_then(|place| undos.remove(place));
+        undos.extend(found.map(|(undo, _, bytes)| (undo, Instant::now(), bytes)));
     }
 
     /// Gives a replica that has just been split off the past of its `parent`.
@@ -159,8 +168,8 @@ pub(crate) async fn pin(host: &Host, pin: Pin) -> Result<(), Refusal> {
     replica.propose(&Command::Pin(pin)).await.map(drop)
 }
 
-/// Forgets what is too old, and then the oldest of the rest until the records take at most `bytes_max`. So
-/// do the pins, beyond the rows that the replicas have anyway.
+/// Forgets what is too old, and then the oldest of the rest until the records take at most `bytes_max`. The
+/// pins may take as much beyond the rows that the replicas have anyway, and the newest give way.
 pub(crate) fn trim(states: &[Arc<State>], bytes_max: usize) {
     let now = Instant::now();
     let pasts = || states.iter().map(|state| state.history.0.lock());
@@ -177,21 +186,23 @@ pub(crate) fn trim(states: &[Arc<State>], bytes_max: usize) {
         age_max = (age_max * 3 / 4).saturating_sub(Duration::from_millis(1));
     }
 
-    let mut age_max = QUERY_TIME_MAX;
+    let mut pins = Vec::new();
+    for mut past in pasts() {
+        past.pins.retain(|_, pin| now - pin.renewed < Snapshot::LEASE && now - pin.since < QUERY_TIME_MAX);
+        pins.extend(past.pins.iter().map(|(&id, pin)| (pin.since, id, pin.rows.clone())));
+    }
+    if pins.is_empty() {
+        return;
+    }
+    pins.sort_by_key(|&(since, ..)| since);
+    let (mut tally, mut bytes) = (MemoryTally::default(), 0);
     let views: Vec<_> = states.iter().map(|state| state.view()).collect();
-
-    loop {
-        let mut kept = Vec::new();
-        for mut past in pasts() {
-            past.pins.retain(|_, pin| now - pin.renewed < Snapshot::LEASE && now - pin.since < age_max);
-            kept.extend(past.pins.values().cloned());
+    views.iter().for_each(|view| _ = tally.count(&view.rows));
+    for (_, id, rows) in &pins {
+        if bytes + tally.beyond(rows) <= bytes_max {
+            bytes += tally.count(rows);
+        } else {
+            pasts().for_each(|mut past| _ = past.pins.remove(id));
         }
-        let Some(oldest) = kept.iter().map(|pin| pin.since).min() else { return };
-        let present = views.iter().map(|view| &view.rows);
-        let bytes = RowSet::shared_bytes(present.clone().chain(kept.iter().map(|pin| &pin.rows)));
-        if bytes - RowSet::shared_bytes(present) <= bytes_max {
-            return;
-        }
-        age_max = now - oldest;
     }
 }

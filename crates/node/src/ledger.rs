@@ -19,6 +19,11 @@ use crate::state::View;
 /// A write that has all the columns has at most a quarter of this, as a value takes four bytes or more.
 const WRITE_VALUES_MAX: usize = WRITE_BYTES_MAX;
 
+/// Only writes that lack many new columns grow an entry to this size.
+const ENTRY_BYTES_MAX: usize = 16 << 20;
+/// A leader whose clock is further behind the logged time than this is taken to correct a wrong one.
+const SKEW_MICROSECONDS_MAX: i64 = 5 * 60_000_000;
+
 /// The state of an id region, besides its rows.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Ledger {
@@ -28,7 +33,7 @@ pub(crate) struct Ledger {
     pub(crate) pending: VecDeque<Arc<Changes>>,
     sessions: Sessions,
     departed: Departed,
-    /// The latest time of day that a leader has logged. It never falls, so no expired row comes back.
+    /// The latest time of day that a leader has logged. Skew never makes it fall, so no expired row comes back.
     now: Time,
 }
 
@@ -61,9 +66,14 @@ impl Ledger {
         let schema = view.schema().expect("an id region has a table");
         let mut results = Vec::with_capacity(entry.writes.len());
         let mut accepted = Vec::with_capacity(entry.writes.len());
-        let mut requests = HashSet::new();
+        let (mut requests, mut decoded_bytes) = (HashSet::new(), 0);
         for (place, write) in entry.writes.iter().enumerate() {
+            if decoded_bytes > ENTRY_BYTES_MAX {
+                results.push(Err(Refusal::Busy("the entry is full".into())));
+                continue;
+            }
             results.push(decode(view, schema, write).and_then(|rows| {
+                decoded_bytes += rows.bytes();
                 // Looking for expired rows twice does no harm, so such a write has no name.
                 let is_named = write.change != Change::Expire;
                 let recalled =
@@ -77,7 +87,11 @@ impl Ledger {
                 })
             }));
         }
-        let now = self.now.max(entry.now);
+        let now = if self.now.0 - entry.now.0 > SKEW_MICROSECONDS_MAX {
+            entry.now
+        } else {
+            self.now.max(entry.now)
+        };
         let (mut verdicts, mut outcome) = (Vec::new(), None);
         if !accepted.is_empty() {
             let batches: Vec<_> = accepted.iter().map(|accepted| &accepted.rows).collect();

@@ -23,7 +23,7 @@ pub use log::{Durable, Entry, Log, LogUse, Position, Vote};
 pub use rows::RowSet;
 pub use segment::FileId;
 pub use store::{Arrival, Manifest, Store};
-pub use undo::Removed;
+pub use undo::{MemoryTally, Removed};
 
 /// A fault of this node's disk. The text names the file.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

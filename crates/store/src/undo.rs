@@ -1,5 +1,6 @@
 //! Removes rows in such a way that they can be put back.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use ninecell_model::{ColumnId, Keys, Schema};
@@ -79,12 +80,23 @@ impl RowSet {
     pub fn sealed(&self) -> Self {
         Self { parts: self.parts.iter().map(|part| Part { is_sealed: true, ..part.clone() }).collect() }
     }
+}
 
-    /// The memory of the runs that `sets` have, each counted once.
-    pub fn shared_bytes<'a>(sets: impl Iterator<Item = &'a RowSet>) -> usize {
-        let runs = sets
-            .flat_map(|set| &set.parts)
-            .filter_map(|part| Some((Arc::as_ptr(&part.segment), part.memory()?.1)));
-        runs.collect::<std::collections::HashMap<_, _>>().values().sum()
+/// Counts the runs in memory that several sets of rows share, each once. The sets must outlive it.
+#[derive(Default)]
+pub struct MemoryTally(HashSet<*const Segment>);
+
+impl MemoryTally {
+    /// The memory of the runs of `rows` that have not been counted.
+    pub fn beyond(&self, rows: &RowSet) -> usize {
+        let new = rows.parts.iter().filter(|part| !self.0.contains(&Arc::as_ptr(&part.segment)));
+        new.filter_map(Part::memory).map(|(_, bytes)| bytes).sum()
+    }
+
+    /// The same, and counts them.
+    pub fn count(&mut self, rows: &RowSet) -> usize {
+        let bytes = self.beyond(rows);
+        self.0.extend(rows.parts.iter().map(|part| Arc::as_ptr(&part.segment)));
+        bytes
     }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use ninecell_model::wire::{Change, Refusal, RequestId, Verdict, Write};
 use ninecell_model::{
-    Batch, ColumnBuilder, DataType, Key, NodeId, Region, RegionId, RegionKind, Schema, Table, TableId, Time,
-    Value, Version, Versions, value_at,
+    Alteration, Batch, ColumnBuilder, DataType, Key, NodeId, Region, RegionId, RegionKind, Schema, Table,
+    TableId, Time, Value, Version, Versions, value_at,
 };
 use ninecell_query::{Meter, Pace};
 use ninecell_store::RowSet;
@@ -182,7 +182,7 @@ fn a_retry_is_recognised_within_its_entry_and_for_as_long_as_a_client_retries() 
 }
 
 #[test]
-fn only_the_logged_time_removes_an_expired_row_and_that_time_never_falls() {
+fn only_the_logged_time_removes_an_expired_row_and_skew_never_turns_that_time_back() {
     let columns = [("id", DataType::Int), ("lon", DataType::Float), ("lat", DataType::Float)];
     let schema = Schema::declare(columns).id(["id"]).position().expiry(Some(Duration::from_secs(10)));
     let (mut ids, mut ledger) = (view(RegionKind::Ids), Ledger::default());
@@ -211,6 +211,10 @@ fn only_the_logged_time_removes_an_expired_row_and_that_time_never_falls() {
     // A new leader's clock is a minute slow, so this row lasts until 122, not 62.
     at(52, Change::Put);
     assert_eq!([at(121, Change::Expire), at(122, Change::Expire)], [1, 0]);
+    // A clock that was a day ahead does not outlast its correction.
+    at(86_400, Change::Expire);
+    at(130, Change::Put);
+    assert_eq!([at(139, Change::Expire), at(140, Change::Expire)], [1, 0]);
 }
 
 #[test]
@@ -226,4 +230,18 @@ fn a_deleted_row_is_remembered_for_ten_minutes_and_within_a_bound() {
 
     departed.advance(minute(13), (10..50).map(|id| (key(id), vec!["x".repeat(200_000).into()])).collect());
     assert_eq!([1, 10, 49].map(|id| departed.get(&key(id), minute(13)).is_some()), [false, false, true]);
+}
+
+#[test]
+fn writes_that_lack_many_new_columns_cannot_swell_an_entry() {
+    let (narrow, mut wide, mut ledger) = (view(RegionKind::Ids), view(RegionKind::Ids), Ledger::default());
+    let added: Vec<_> =
+        (0..900).map(|n| Alteration::AddColumn(format!("c{n}"), DataType::Decimal { scale: 0 })).collect();
+    wide.table = wide.table.map(|table| Arc::new(table.altered(&added).unwrap()));
+    let many = |sequence| {
+        let one = write(&narrow, sequence, sequence as i64, Some(1));
+        Write { rows: one.rows.unpack().unwrap().take(&[0; 1_000]).pack(), decoded_bytes: 24_000, ..one }
+    };
+    let results = apply(&mut ledger, &mut wide, 0, (1..=4).map(many).collect());
+    assert!(matches!(results[..], [Ok(_), Ok(_), Err(Refusal::Busy(_)), Err(Refusal::Busy(_))]));
 }
