@@ -6,6 +6,7 @@
 
 mod certificates;
 mod frames;
+mod load;
 mod network;
 mod server;
 mod transport;
@@ -15,7 +16,21 @@ pub use frames::{FRAME_BYTES_MAX, Lane};
 pub use network::{Network, preferred};
 pub use server::{Caller, Server, Service};
 
-/// Why a call got no reply, or a connection could not be set up.
+/// Why a call got no reply.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum CallError {
+    /// The request was not sent, and never can be.
+    #[error("the request takes {0} bytes, and the limit is {FRAME_BYTES_MAX}")]
+    TooLarge(usize),
+    /// The request was carried out, but the node had no room for its reply.
+    #[error("the node has too many replies waiting to be read")]
+    Declined,
+    /// The request may or may not have been carried out.
+    #[error(transparent)]
+    Unreachable(#[from] NetError),
+}
+
+/// Why a connection could not be set up, or was lost.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct NetError(String);

@@ -15,9 +15,9 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use crate::certificates::node_name;
-use crate::frames::{Inbox, Outbox};
+use crate::frames::{DECLINED, Frame, Inbox, Outbox, close};
 use crate::transport::{Tls, bind, settings};
-use crate::{Caller, Context, Credentials, FRAME_BYTES_MAX, Lane, NetError, Service};
+use crate::{CallError, Caller, Context, Credentials, FRAME_BYTES_MAX, Lane, NetError, Service};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// After a failure, a call waits only this long for a node, and the attempt goes on without it.
@@ -46,15 +46,28 @@ struct Peer {
 
 struct Link {
     connection: Connection,
-    outbox: Outbox,
+    outbox: Outbox<()>,
     calls: Arc<Mutex<Calls>>,
 }
 
 #[derive(Default)]
 struct Calls {
     last: u64,
-    waiting: HashMap<u64, oneshot::Sender<Bytes>>,
+    /// A reply that was declined comes as `None`.
+    waiting: HashMap<u64, oneshot::Sender<Option<Bytes>>>,
     is_closed: bool,
+}
+
+/// Withdraws a call whose caller has stopped waiting. Otherwise retries would pile up behind a slow node.
+struct OpenCall<'a>(&'a Link, u64);
+
+impl Drop for OpenCall<'_> {
+    fn drop(&mut self) {
+        let Self(link, call) = *self;
+        if link.calls.lock().waiting.remove(&call).is_some() {
+            link.outbox.withdraw(call);
+        }
+    }
 }
 
 impl Network {
@@ -83,13 +96,9 @@ impl Network {
     }
 
     /// Sends a request and waits for its reply, for as long as the node shows signs of life.
-    /// After an error the request may or may not have been carried out.
-    pub async fn call(&self, node: u32, lane: Lane, request: Vec<u8>) -> Result<Bytes, NetError> {
+    pub async fn call(&self, node: u32, lane: Lane, request: Vec<u8>) -> Result<Bytes, CallError> {
         if request.len() > FRAME_BYTES_MAX {
-            return Err(NetError(format!(
-                "a request of {} bytes; the limit is {FRAME_BYTES_MAX}",
-                request.len()
-            )));
+            return Err(CallError::TooLarge(request.len()));
         }
         if let Some(service) =
             self.local.get().filter(|(own, _)| *own == node).and_then(|(_, own)| own.upgrade())
@@ -100,7 +109,9 @@ impl Network {
         let peer = peer.ok_or_else(|| NetError(format!("the address of node {node} is not configured")))?;
         let reply = async { peer.link(&self.dialer).await?.call(lane, request).await }.await;
         peer.is_suspect.store(reply.is_err(), Ordering::Relaxed);
-        reply.context(format_args!("cannot reach node {node} at {}", peer.address))
+        reply
+            .context(format_args!("cannot reach node {node} at {}", peer.address))?
+            .ok_or(CallError::Declined)
     }
 }
 
@@ -166,12 +177,12 @@ impl Link {
     fn new(connection: Connection) -> Self {
         let calls = Arc::new(Mutex::default());
         tokio::spawn(read_replies(connection.clone(), Arc::clone(&calls)));
-        Self { outbox: Outbox::new(&connection), connection, calls }
+        Self { outbox: Outbox::new(&connection, Duration::MAX), connection, calls }
     }
 
-    async fn call(&self, lane: Lane, request: Vec<u8>) -> Result<Bytes, NetError> {
+    async fn call(&self, lane: Lane, request: Vec<u8>) -> Result<Option<Bytes>, NetError> {
         let (sender, reply) = oneshot::channel();
-        {
+        let _open = {
             let mut calls = self.calls.lock();
             calls.last += 1;
             let call = calls.last;
@@ -179,9 +190,10 @@ impl Link {
                 drop(sender);
             } else {
                 calls.waiting.insert(call, sender);
-                self.outbox.send(lane, call, request);
+                self.outbox.send(lane, Frame { call, body: Some(request), receipt: () });
             }
-        }
+            OpenCall(self, call)
+        };
         reply.await.map_err(|_| {
             let reason = self.connection.close_reason().map(|reason| reason.to_string());
             NetError(format!("the connection was lost: {}", reason.unwrap_or_default()))
@@ -200,14 +212,19 @@ async fn read_replies(connection: Connection, calls: Arc<Mutex<Calls>>) {
         let (connection, calls) = (connection.clone(), calls.clone());
         tokio::spawn(async move {
             let mut inbox = Inbox::new(stream);
-            while let Some((call, reply)) = inbox.next().await {
+            while let Some((call, reply)) = next_reply(&mut inbox).await {
                 // The caller may have stopped waiting.
                 let _ = calls.lock().waiting.remove(&call).map(|caller| caller.send(reply));
             }
-            connection.close(0u8.into(), b"a stream broke");
+            close(&connection);
         });
     }
     let mut calls = calls.lock();
     calls.is_closed = true;
     calls.waiting.clear();
+}
+
+async fn next_reply(inbox: &mut Inbox) -> Option<(u64, Option<Bytes>)> {
+    let (call, length) = inbox.header().await?;
+    Some((call, if length == DECLINED { None } else { Some(inbox.body(length).await?) }))
 }

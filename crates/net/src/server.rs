@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -9,15 +10,20 @@ use futures_util::future::BoxFuture;
 use quinn::{Connection, Endpoint, Incoming};
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::server::ParsedCertificate;
-use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use crate::certificates::ANY_NODE_NAME;
-use crate::frames::{Inbox, Outbox};
+use crate::frames::{Frame, Inbox, Outbox, close};
+use crate::load::{Load, Shared, Unsent};
 use crate::transport::{Tls, bind, settings};
 use crate::{Context, Credentials, Lane, NetError};
 
-/// With this many calls of one connection unanswered, its streams are no longer read.
-const OPEN_CALLS_MAX: usize = 16_384;
+/// A caller that reads none of its replies for this long loses its connection.
+const READ_PATIENCE: Duration = Duration::from_secs(10);
+/// So does a client that takes this long over one request, for which room is being held.
+const SEND_PATIENCE: Duration = Duration::from_secs(60);
+/// After a call that kept the thread for this long, the socket and the timers get their turn.
+const TURN: Duration = Duration::from_millis(1);
 
 /// What the caller's certificate proves it to be.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,8 +62,9 @@ impl Server {
 
     /// Answers calls until the server is closed.
     pub async fn serve(&self, service: Arc<dyn Service>) {
+        let shared = Shared::new();
         while let Some(incoming) = self.0.accept().await {
-            tokio::spawn(serve_connection(incoming, service.clone()));
+            tokio::spawn(serve_connection(incoming, service.clone(), shared.clone()));
         }
     }
 
@@ -68,39 +75,69 @@ impl Server {
     }
 }
 
-async fn serve_connection(incoming: Incoming, service: Arc<dyn Service>) {
+async fn serve_connection(incoming: Incoming, service: Arc<dyn Service>, shared: Shared) {
     let from = incoming.remote_address();
     let connection = match incoming.await {
         Ok(connection) => connection,
         Err(error) => return tracing::info!("a connection from {from} failed: {error}"),
     };
     let caller = if is_node(&connection).is_some() { Caller::Node } else { Caller::Client };
-    let outbox = Outbox::new(&connection);
-    let open_calls = Arc::new(Semaphore::new(OPEN_CALLS_MAX));
+    let outbox = Outbox::new(&connection, READ_PATIENCE);
+    let session = Arc::new(Session { service, caller, outbox, load: Load::new(caller, shared) });
     while let Ok(stream) = connection.accept_uni().await {
-        let (connection, service, outbox, open_calls) =
-            (connection.clone(), service.clone(), outbox.clone(), open_calls.clone());
+        let (connection, session) = (connection.clone(), session.clone());
         tokio::spawn(async move {
             let mut inbox = Inbox::new(stream);
-            while let Some((call, request)) = inbox.next().await {
-                let mut reply = service.clone().answer(caller, request);
-                match tokio::task::unconstrained(&mut reply).now_or_never() {
-                    Some(reply) => outbox.send(Lane::Quick, call, reply),
-                    None => {
-                        let (outbox, permit) = (outbox.clone(), open_calls.clone().acquire_owned().await);
-                        tokio::spawn(async move {
-                            outbox.send(Lane::Quick, call, reply.await);
-                            drop(permit);
-                        });
-                    }
-                }
+            while session.begin_call(&mut inbox).await.is_some() {
                 // A full buffer of calls that are ready at once must not starve other tasks.
                 for _ in 0..4 {
                     tokio::task::consume_budget().await;
                 }
             }
-            connection.close(0u8.into(), b"a stream broke");
+            close(&connection);
         });
+    }
+}
+
+/// The serving end of one connection.
+struct Session {
+    service: Arc<dyn Service>,
+    caller: Caller,
+    outbox: Outbox<Unsent>,
+    load: Arc<Load>,
+}
+
+impl Session {
+    /// Reads a request, and answers it or leaves that to a task. Returns `None` if the stream is at its end.
+    async fn begin_call(self: &Arc<Self>, inbox: &mut Inbox) -> Option<()> {
+        let (call, length) = inbox.header().await?;
+        let room = self.load.admit(length).await;
+        let request = match room {
+            Some(_) => timeout(SEND_PATIENCE, inbox.body(length)).await.ok()??,
+            None => inbox.body(length).await?,
+        };
+        let (began, mut reply) = (Instant::now(), self.service.clone().answer(self.caller, request));
+        let ready = tokio::task::unconstrained(&mut reply).now_or_never();
+        let was_slow = began.elapsed() > TURN;
+        match ready {
+            Some(reply) => self.reply(call, reply),
+            None => {
+                let (session, place) = (self.clone(), self.load.keep_open(length).await);
+                tokio::spawn(async move {
+                    session.reply(call, reply.await);
+                    drop((room, place));
+                });
+            }
+        }
+        if was_slow {
+            tokio::task::yield_now().await;
+        }
+        Some(())
+    }
+
+    fn reply(&self, call: u64, reply: Vec<u8>) {
+        let (body, receipt) = self.load.queue(reply);
+        self.outbox.send(Lane::Quick, Frame { call, body, receipt });
     }
 }
 

@@ -7,8 +7,9 @@ use ninecell_model::wire::Refusal;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-/// Requests beyond this much wait with their senders.
-const QUEUE_BYTES_MAX: usize = 16 << 20;
+/// Requests beyond this much are refused, and sent again. Large ones seldom get that far, as the server stops
+/// reading them first, which costs nobody any work.
+const QUEUE_BYTES_MAX: usize = 64 << 20;
 const JOB_OVERHEAD_BYTES: usize = 512;
 /// An entry ends with the request that passes this size.
 const ENTRY_BYTES: usize = 3 << 20;
@@ -25,7 +26,7 @@ struct Jobs<T, R> {
 }
 
 /// The way back to the senders of one entry's requests.
-pub(crate) struct Replies<R>(Vec<Sender<R>>);
+pub(crate) struct Replies<'a, T, R>(Vec<Sender<R>>, &'a Queue<T, R>);
 
 impl<T, R> Default for Queue<T, R> {
     fn default() -> Self {
@@ -60,7 +61,7 @@ impl<T, R> Queue<T, R> {
     }
 
     /// The requests for the next entry. If there are none, the draining task must end.
-    pub(crate) fn take(&self) -> Option<(Vec<T>, Replies<R>)> {
+    pub(crate) fn take(&self) -> Option<(Vec<T>, Replies<'_, T, R>)> {
         let Jobs { waiting, bytes, is_being_drained } = &mut *self.0.lock();
         let count = filling(waiting.iter().map(|(.., weight)| *weight), ENTRY_BYTES);
         let taken = waiting.drain(..count).map(|(request, reply, weight)| {
@@ -69,18 +70,27 @@ impl<T, R> Queue<T, R> {
         });
         let (requests, replies) = taken.unzip();
         *is_being_drained = count > 0;
-        (count > 0).then_some((requests, Replies(replies)))
+        (count > 0).then_some((requests, Replies(replies, self)))
     }
 }
 
-impl<R> Replies<R> {
+impl<T, R> Replies<'_, T, R> {
     /// Gives each request its result, or all of them the one refusal. A sender that has gone needs none.
+    ///
+    /// If the entry timed out, the requests behind it are refused too. Each entry of them would wait as long,
+    /// and hold room that the requests for other regions need.
     pub(crate) fn send(self, results: Result<Vec<Result<R, Refusal>>, Refusal>) {
+        let Self(mut replies, queue) = self;
+        if let Err(Refusal::Busy(_)) = results {
+            let jobs = &mut *queue.0.lock();
+            replies.extend(jobs.waiting.drain(..).map(|(_, reply, _)| reply));
+            jobs.bytes = 0;
+        }
         match results {
             Ok(results) => {
-                self.0.into_iter().zip(results).for_each(|(reply, result)| drop(reply.send(result)))
+                replies.into_iter().zip(results).for_each(|(reply, result)| drop(reply.send(result)))
             }
-            Err(refusal) => self.0.into_iter().for_each(|reply| drop(reply.send(Err(refusal.clone())))),
+            Err(refusal) => replies.into_iter().for_each(|reply| drop(reply.send(Err(refusal.clone())))),
         }
     }
 }

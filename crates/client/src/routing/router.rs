@@ -7,7 +7,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use ninecell_model::wire::{Call, Description, Refusal};
 use ninecell_model::{NodeId, Region, RegionId, TableMap, codec};
-use ninecell_net::{Lane, Network};
+use ninecell_net::{CallError, Lane, Network};
 use parking_lot::RwLock;
 
 use super::Retry;
@@ -50,7 +50,11 @@ impl Router {
         request.push(C::METHOD);
         codec::encode_into(&mut request, call);
         let reply = self.network.call(node.0, lane, request).await;
-        let reply = reply.map_err(|error| Refusal::Unreachable(error.to_string()))?;
+        let reply = reply.map_err(|error| match error {
+            CallError::TooLarge(_) => Refusal::Invalid(error.to_string()),
+            CallError::Declined => Refusal::Busy(error.to_string()),
+            CallError::Unreachable(_) => Refusal::Unreachable(error.to_string()),
+        })?;
         codec::decode(&reply).map_err(|error| Refusal::Failed(format!("node {node} sent {error}")))?
     }
 
