@@ -10,7 +10,7 @@ use tempfile::TempDir;
 pub const BINARY: &str = env!("CARGO_BIN_EXE_ninecell");
 
 /// Tests share two cores with each other's clusters.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A local cluster, which is stopped and removed when this is dropped.
 pub struct Cluster {

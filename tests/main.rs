@@ -3,6 +3,7 @@
 
 mod advice;
 mod commands;
+mod faults;
 mod geometry;
 mod harness;
 mod hotspots;

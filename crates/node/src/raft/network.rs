@@ -9,7 +9,7 @@ use futures_util::{FutureExt, Stream, StreamExt};
 use ninecell_model::wire::{Call, Refusal};
 use ninecell_model::{NodeId, ReplicaId};
 use ninecell_net::Lane;
-use ninecell_store::Manifest;
+use ninecell_store::{Manifest, Vote};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
@@ -249,6 +249,10 @@ pub(crate) async fn ask_vote(host: &Host, call: AskVote) -> Result<Ballot, Refus
     };
     let reply = if call.is_trial { raft.pre_vote(request).await } else { raft.vote(request).await }
         .map_err(stopped)?;
+    if reply.vote_granted && !call.is_trial {
+        let Vote { term, candidate, .. } = call.vote;
+        tracing::info!("region {} voted for replica {candidate} in term {term}", call.to.region);
+    }
     Ok(Ballot {
         vote: our_vote(reply.vote),
         is_granted: reply.vote_granted,

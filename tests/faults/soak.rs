@@ -1,0 +1,131 @@
+//! Updates to a fixed fleet leave memory, disk use and query time flat.
+
+use std::cell::{Cell, RefCell};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+use ninecell_client::DataType::{Float, Int, Text};
+use ninecell_client::{Area, Point, RegionKind, Schema, Update};
+use tokio::time::{MissedTickBehavior, interval};
+
+use super::rig::Rig;
+use super::{median, setting, sleep_ms, split_largest};
+use crate::harness::point;
+
+const PERIODS: usize = 10;
+/// The rates are fixed, so that a period does not look better for having done less.
+const BATCH_ROWS: i64 = 1_000;
+const BATCH_PACE: Duration = Duration::from_millis(50);
+const SINGLE_WRITERS: usize = 4;
+const SINGLE_PACE: Duration = Duration::from_millis(20);
+const QUERY_PACE: Duration = Duration::from_millis(20);
+/// The fleet is renewed well within this. For each hundred of its updates a visitor comes, who is left to expire.
+const EXPIRY: Duration = Duration::from_secs(45);
+
+/// Each figure, and by how much its last three periods may exceed the three after the first.
+const FIGURES: [(&str, f64); 5] =
+    [("memory MiB", 1.1), ("disk MiB", 1.1), ("nearest ms", 1.25), ("listing ms", 1.25), ("count ms", 1.25)];
+
+fn in_town(random: &mut Rng) -> Point {
+    point(10.0 + random.f64(), 59.5 + random.f64() / 2.0)
+}
+
+/// The figures are judged only when a number of minutes is asked for. Otherwise this is a brief trial of it.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_fixed_fleet_takes_updates_for_ever() {
+    let minutes = setting("SOAK_MINUTES");
+    let (objects, duration) = minutes.map_or((10_000, 5), |minutes| (200_000, 60 * minutes));
+    let period = Duration::from_secs(duration) / PERIODS as u32;
+    let rig = Rig::direct(3, &[]).await;
+    let columns = [("id", Int), ("lon", Float), ("lat", Float), ("status", Text), ("seen", Int)];
+    let schema = Schema::declare(columns).id(["id"]).position().expiry(Some(EXPIRY)).build().unwrap();
+    let table = rig.cluster.client().create_table("fleet", schema).await.unwrap();
+    let (mut random, seen) = (Rng::with_seed(1), Cell::new(0));
+    let fix = |id: i64, random: &mut Rng| {
+        seen.set(seen.get() + 1);
+        let update = Update::new(id).position(in_town(random)).set("seen", seen.get());
+        update.condition("new.seen > seen").or_insert([("status", "free")])
+    };
+    let visitor = |number: i64| Update::new(-seen.get() - number).position(point(0.0, 0.0)).or_insert_empty();
+    table.update_many((0..objects).map(|id| fix(id, &mut random))).await.all().unwrap();
+    for _ in 1..4 {
+        split_largest(&table, RegionKind::Rows).await;
+    }
+
+    let (is_done, updates) = (Cell::new(false), Cell::new(0));
+    let samples: [RefCell<Vec<u64>>; FIGURES.len()] = Default::default();
+    let ticks = |pace| {
+        let mut ticks = interval(pace);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        ticks
+    };
+    let update = async |(rows, pace, mut random): (i64, Duration, Rng)| {
+        let (mut ticks, mut next) = (ticks(pace), random.i64(0..objects));
+        while !is_done.get() {
+            ticks.tick().await;
+            let fixes = (next..next + rows).map(|id| fix(id % objects, &mut random));
+            table.update_many(fixes.chain((0..rows / 100).map(visitor))).await.all().unwrap();
+            next += rows;
+            updates.set(updates.get() + rows);
+        }
+    };
+    let writers = [(BATCH_ROWS, BATCH_PACE)].into_iter().chain([(1, SINGLE_PACE); SINGLE_WRITERS]);
+    let writers = join_all(writers.map(|(rows, pace)| (rows, pace, random.fork())).map(&update));
+    let query = async {
+        let mut ticks = ticks(QUERY_PACE);
+        for figure in (2..FIGURES.len()).cycle().take_while(|_| !is_done.get()) {
+            ticks.tick().await;
+            let (here, began) = (in_town(&mut random), Instant::now());
+            let around = |meters| table.within(Area::circle(here, meters).unwrap());
+            match figure {
+                2 => assert_eq!(table.nearest(here, 10).fetch().await.unwrap().len(), 10),
+                3 => drop(around(1_000.0).fetch().await.unwrap()),
+                _ => assert_eq!(around(200_000.0).count().await, Ok(objects as u64)),
+            }
+            samples[figure].borrow_mut().push(began.elapsed().as_nanos() as u64);
+        }
+    };
+    let watch = async {
+        println!("period  updates/s{}", FIGURES.map(|(name, _)| format!("{name:>12}")).concat());
+        let mut periods = Vec::new();
+        for number in 1..=PERIODS {
+            let began = Instant::now();
+            while began.elapsed() < period || samples.iter().any(|own| own.borrow().is_empty()) {
+                sleep_ms(200).await;
+                let files = |node| ["log", "segment", "manifest"].map(|kind| rig.cluster.files(node, kind));
+                let files = rig.nodes().flat_map(files).flatten();
+                samples[0].borrow_mut().push(rig.nodes().map(|node| rig.memory_bytes(node, "VmRSS")).sum());
+                samples[1].borrow_mut().push(files.map(|(bytes, _)| bytes).sum());
+            }
+            // Sizes rise and fall with compactions, so they are averaged. Times have outliers instead.
+            let figures: [f64; FIGURES.len()] = std::array::from_fn(|figure| {
+                let own = samples[figure].take();
+                match figure {
+                    0 | 1 => own.iter().sum::<u64>() as f64 / own.len() as f64 / f64::from(1 << 20),
+                    _ => median(own) as f64 / 1e6,
+                }
+            });
+            let rate = updates.take() as f64 / began.elapsed().as_secs_f64();
+            println!("{number:>6}{rate:>11.0}{}", figures.map(|figure| format!("{figure:>12.2}")).concat());
+            periods.push(figures);
+        }
+        is_done.set(true);
+        periods
+    };
+    let (periods, ..) = tokio::join!(watch, writers, query);
+
+    if minutes.is_some() {
+        let mut is_flat = true;
+        for (figure, (name, growth_max)) in FIGURES.into_iter().enumerate() {
+            let sum = |first: usize| periods[first..first + 3].iter().map(|own| own[figure]).sum::<f64>();
+            let growth = sum(PERIODS - 3) / sum(1);
+            println!(
+                "{name}: {growth:.2} times as much, {}",
+                if growth <= growth_max { "flat" } else { "NOT flat" }
+            );
+            is_flat &= growth <= growth_max;
+        }
+        assert!(is_flat);
+    }
+}
