@@ -14,6 +14,7 @@ mod overload;
 mod random;
 mod relay;
 mod rig;
+mod snapshots;
 #[cfg(target_os = "linux")]
 mod soak;
 
