@@ -4,6 +4,7 @@
 mod advice;
 mod commands;
 mod faults;
+mod disks;
 mod geometry;
 mod harness;
 mod hotspots;

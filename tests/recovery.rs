@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use ninecell_client::{DataType, Error, Row, Schema, Table};
 
-use crate::harness::{Cluster, Foreground, all_ids, eventually, place_of, point, row, world};
+use crate::harness::{Cluster, Foreground, all_ids, eventually, place_of, row, world};
 
 async fn load(table: &Table, ids: std::ops::Range<i64>, kind: i64) {
     table.put_many(ids.map(|id| row(id, place_of(id + kind), kind))).await.all().unwrap();
@@ -187,22 +187,4 @@ async fn compaction_gives_back_the_space_of_dead_rows() {
     cluster.restart();
     assert!(all_ids(&table).await.into_iter().eq(0..10_000));
     assert_eq!(table.within(world()).filter("kind = 1").count().await, Ok(10_000));
-}
-
-#[tokio::test]
-async fn a_damaged_block_is_an_error_and_never_an_answer() {
-    let cluster = Cluster::start(1);
-    let table = cluster.table("points").await;
-    load(&table, 0..20_000, 0).await;
-    eventually("both regions are saved", async || cluster.files(1, "segment").len() == 2).await;
-    tokio::time::sleep(Duration::from_millis(500)).await;
-    cluster.run(&["cluster", "stop"]);
-    for (_, path) in cluster.files(1, "segment") {
-        let mut bytes = std::fs::read(&path).unwrap();
-        bytes[100] ^= 1;
-        std::fs::write(path, bytes).unwrap();
-    }
-    cluster.restart();
-    let found = table.nearest(point(-179.0, -89.0), 5).fetch().await;
-    assert!(matches!(&found, Err(Error::Failed(why)) if why.contains("is damaged")), "{found:?}");
 }

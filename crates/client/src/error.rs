@@ -28,6 +28,9 @@ pub enum Error {
         "the cluster no longer has the rows as they were when the query began; run it again, or in pages"
     )]
     Outdated,
+    /// Make room on the nodes that are named, and try again. Reads, deletes and drops still work.
+    #[error("{0}; nothing was written")]
+    DiskFull(String),
     /// Tell an operator: a node has damaged data, or speaks nonsense.
     #[error("{0}")]
     Failed(String),
@@ -53,6 +56,7 @@ impl From<Refusal> for Error {
             Refusal::TableExists(cause) => Self::TableExists(cause),
             Refusal::Failed(cause) => Self::Failed(cause),
             Refusal::Outdated => Self::Outdated,
+            Refusal::Full(cause) => Self::DiskFull(cause),
             Refusal::NotLeader(_)
             | Refusal::Moved(_)
             | Refusal::NoReplica

@@ -91,6 +91,9 @@ pub enum Refusal {
     /// Ask another replica, or begin the query again: this one no longer has the rows of its snapshot.
     #[error("the region no longer has the rows of the query's snapshot")]
     Outdated,
+    /// Make room on the disks that are named, and ask again.
+    #[error("{0}")]
+    Full(String),
 }
 
 impl From<InputError> for Refusal {
@@ -136,6 +139,10 @@ pub struct NodeStatus {
     pub leaders: usize,
     /// How many of them know of no leader.
     pub leaderless: usize,
+    /// Whether its disk is too full for new rows.
+    pub is_full: bool,
+    /// How many of its replicas are known to be damaged, and are not rebuilt yet.
+    pub damaged: usize,
 }
 
 /// Asks the meta group for every table.

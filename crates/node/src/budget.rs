@@ -1,6 +1,6 @@
 //! Shares out the node's memory.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use tokio::sync::Notify;
 
@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 pub(crate) struct Budget {
     memory_bytes: usize,
     fresh_bytes: AtomicUsize,
+    is_waived: AtomicBool,
     freed: Notify,
     /// Wakes the upkeep when writes are waiting for a flush.
     pub(crate) exhausted: Notify,
@@ -15,7 +16,13 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub(crate) fn new(memory_bytes: usize) -> Self {
-        Self { memory_bytes, fresh_bytes: 0.into(), freed: Notify::new(), exhausted: Notify::new() }
+        Self {
+            memory_bytes,
+            fresh_bytes: 0.into(),
+            is_waived: false.into(),
+            freed: Notify::new(),
+            exhausted: Notify::new(),
+        }
     }
 
     pub(crate) fn cache_bytes(&self) -> usize {
@@ -36,6 +43,17 @@ impl Budget {
         self.fresh_bytes.load(Ordering::Relaxed) > self.memory_bytes / 8
     }
 
+    /// On a full disk a flush may never come, so nothing waits for one. Entries are refused instead.
+    pub(crate) fn waive(&self, is_waived: bool) {
+        self.is_waived.store(is_waived, Ordering::Relaxed);
+        self.freed.notify_waiters();
+    }
+
+    /// Whether the fresh rows take twice their allowance.
+    pub(crate) fn is_overdrawn(&self) -> bool {
+        self.fresh_bytes.load(Ordering::Relaxed) > self.memory_bytes / 2
+    }
+
     /// Notes that a replica's fresh rows went from one size to another.
     pub(crate) fn account(&self, before: usize, after: usize) {
         self.fresh_bytes.fetch_add(after.wrapping_sub(before), Ordering::Relaxed);
@@ -48,7 +66,9 @@ impl Budget {
     pub(crate) async fn room(&self) {
         loop {
             let freed = self.freed.notified();
-            if self.fresh_bytes.load(Ordering::Relaxed) <= self.memory_bytes / 4 {
+            if self.fresh_bytes.load(Ordering::Relaxed) <= self.memory_bytes / 4
+                || self.is_waived.load(Ordering::Relaxed)
+            {
                 return;
             }
             self.exhausted.notify_one();

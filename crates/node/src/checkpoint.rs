@@ -65,7 +65,8 @@ pub(crate) async fn save(state: &Arc<State>, effort: Effort) -> Result<(), NodeE
 pub(crate) async fn install(state: &Arc<State>, checkpoint: Arc<Checkpoint>) -> Result<(), NodeError> {
     let _saving = state.saving.lock().await;
     if state.is_retired() {
-        return Ok(());
+        // Raft would otherwise purge a log that a rebuilt replica still needs.
+        return Err(NodeError::Failed("the replica has stopped".into()));
     }
     let (own, mut book) = (state.clone(), state.book.clone().lock_owned().await);
     blocking(move || {

@@ -6,27 +6,32 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use ninecell_client::routing::{Retry, Router, Routes};
 use ninecell_model::wire::{Describe, Refusal};
 use ninecell_model::{NodeId, Region, RegionId, Table, TableId, codec};
-use ninecell_store::{Compaction, Disk, Effort, Log, RowSet, Store};
+use ninecell_store::{Compaction, Disk, Effort, Guard, Log, Room, RowSet, Store};
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, SetOnce};
 
 use crate::budget::Budget;
 use crate::pace::blocking;
 use crate::protocol::Address;
-use crate::raft::LEASE;
+use crate::raft::{LEASE, durably};
+use crate::rebuild::Rebuilds;
 use crate::replica::Replica;
 use crate::roster::Roster;
 use crate::scans::Scans;
+use crate::space::Shortages;
 use crate::state::Saved;
 use crate::workload::Workload;
 use crate::{NodeError, Settings};
 
 const LOG_FILE_BYTES_MAX: usize = 32 << 20;
+/// What found no room is tried again after this long.
+pub(crate) const FULL_DISK_PAUSE: Duration = Duration::from_millis(500);
 /// A client that is told of more regions than this asks the meta group for the rest.
 const HINTS_MAX: usize = 64;
 
@@ -42,6 +47,14 @@ impl Failure {
         error
     }
 
+    /// Records `error` unless waiting for room can mend it, and returns it.
+    pub(crate) fn raise_unless_full(&self, error: impl Into<NodeError>) -> NodeError {
+        match error.into() {
+            full @ NodeError::Full(_) => full,
+            fault => self.raise(fault),
+        }
+    }
+
     pub(crate) async fn wait(&self) -> NodeError {
         self.0.wait().await.clone()
     }
@@ -49,6 +62,7 @@ impl Failure {
 
 pub(crate) struct Host {
     pub(crate) id: NodeId,
+    pub(crate) disk: Guard,
     pub(crate) store: Store,
     pub(crate) log: Arc<Log>,
     pub(crate) router: Arc<Router>,
@@ -56,6 +70,8 @@ pub(crate) struct Host {
     pub(crate) failure: Failure,
     pub(crate) workload: Workload,
     pub(crate) scans: Scans,
+    pub(crate) shortages: Shortages,
+    pub(crate) rebuilds: Rebuilds,
     roster: RwLock<Arc<Roster>>,
     replicas: RwLock<HashMap<RegionId, Arc<Replica>>>,
     creating: Mutex<()>,
@@ -63,22 +79,45 @@ pub(crate) struct Host {
 }
 
 impl Host {
-    /// Recovers what is on `disk`, and starts its replicas.
-    pub(crate) async fn open(settings: &Settings, disk: Arc<dyn Disk>) -> Result<Arc<Self>, NodeError> {
+    /// Recovers what is on `disk`, and starts its replicas. No call to the disk may pass the `deadline`.
+    pub(crate) async fn open(
+        settings: &Settings,
+        disk: Arc<dyn Disk>,
+        deadline: Duration,
+    ) -> Result<Arc<Self>, NodeError> {
+        let failure = Failure::default();
+        let own = failure.clone();
+        let disk = Guard::new(disk, deadline, move |error| drop(own.raise(error)))?;
+        // It is a task of its own, as dropping a log waits for the disk.
+        let recovery = tokio::spawn(Self::recover(settings.clone(), disk, failure.clone()));
+        tokio::select! {
+            biased;
+            fault = failure.wait() => Err(fault),
+            host = recovery => host.map_err(|error| NodeError::Failed(error.to_string()))?,
+        }
+    }
+
+    async fn recover(settings: Settings, disk: Guard, failure: Failure) -> Result<Arc<Self>, NodeError> {
         let lease_expired = tokio::time::sleep(LEASE);
-        let (budget, failure) = (Budget::new(settings.memory_bytes), Failure::default());
+        let budget = Budget::new(settings.memory_bytes);
         let (cache_bytes, file_bytes) =
             (budget.cache_bytes(), LOG_FILE_BYTES_MAX.min(budget.log_bytes() / 2));
-        let (log_failure, data) = (failure.clone(), settings.data.clone());
-        let ((store, saved), log, workload) = blocking(move || {
+        let (log_failure, data, guard) = (failure.clone(), settings.data.clone(), disk.clone());
+        let (dropped, (store, saved), log, workload) = blocking(move || {
+            guard.survey()?;
+            let disk: Arc<dyn Disk> = Arc::new(guard);
             let store = Store::open(disk.clone(), cache_bytes)?;
             Ok::<_, NodeError>((
+                store.0.dropped()?,
                 store,
                 Log::open(disk, file_bytes, move |error| drop(log_failure.raise(error)))?,
                 Workload::open(&data),
             ))
         })
         .await?;
+        if disk.room() < Room::Ample {
+            tracing::warn!("the node is starting on a full disk");
+        }
         // A follower promises not to vote while its leader's lease runs, and forgets that when it restarts.
         let has_voted = saved.len() > 1 || log.vote(RegionId::META).is_some();
         if has_voted && settings.connection.nodes.len() > 1 {
@@ -87,6 +126,7 @@ impl Host {
 
         let host = Arc::new(Self {
             id: settings.id,
+            disk,
             store,
             log: Arc::new(log),
             router: Arc::new(Router::new(&settings.connection)?),
@@ -94,6 +134,8 @@ impl Host {
             failure,
             workload,
             scans: Scans::new(),
+            shortages: Shortages::default(),
+            rebuilds: Rebuilds::default(),
             roster: RwLock::default(),
             replicas: RwLock::default(),
             creating: Mutex::default(),
@@ -102,12 +144,22 @@ impl Host {
         // No replica may replay a split until all those that exist are known.
         let creating = host.creating.lock().await;
         for (state, rows) in saved {
-            host.start(codec::decode(&state)?, rows).await?;
+            let saved: Saved = codec::decode(&state)?;
+            // An older copy that was put in a manifest's place is as good as none.
+            if saved.book.applied >= host.log.usage(saved.region.id).purged {
+                host.start(saved, rows).await?;
+            }
         }
         // A crash can come between the removal of a manifest and that of its log.
-        for orphan in host.log.groups().into_iter().filter(|&region| host.replica(region).is_err()) {
-            host.log.forget(orphan);
+        for region in dropped {
+            host.forget(region).await?;
         }
+        let without_manifest = host.log.groups().into_iter().filter(|&region| host.replica(region).is_err());
+        let missing = without_manifest
+            .map(|region| (region, format!("the manifest of region {region} is missing or too old")));
+        let unreadable = host.store.unreadable().iter().map(|(region, error)| (*region, error.to_string()));
+        let lost = missing.chain(unreadable).collect();
+        *host.rebuilds.lost.lock() = lost;
         drop(creating);
         Ok(host)
     }
@@ -122,7 +174,8 @@ impl Host {
     }
 
     pub(crate) fn replica(&self, region: RegionId) -> Result<Arc<Replica>, Refusal> {
-        self.replicas.read().get(&region).cloned().ok_or(Refusal::NoReplica)
+        let replica = self.replicas.read().get(&region).cloned();
+        replica.ok_or_else(|| self.absence(region))
     }
 
     pub(crate) fn roster(&self) -> Arc<Roster> {
@@ -145,15 +198,12 @@ impl Host {
             .ok_or(Refusal::NoReplica)
     }
 
-    /// Makes and starts a replica, unless its region has one here.
-    pub(crate) async fn create(
-        self: &Arc<Self>,
-        saved: Saved,
-        mut rows: RowSet,
-    ) -> Result<Arc<Replica>, NodeError> {
+    /// Makes and starts a replica, unless its region has one here, even one that is lost.
+    pub(crate) async fn create(self: &Arc<Self>, saved: Saved, mut rows: RowSet) -> Result<(), NodeError> {
         let _creating = self.creating.lock().await;
-        if let Ok(replica) = self.replica(saved.region.id) {
-            return Ok(replica);
+        let is_lost = self.rebuilds.lost.lock().contains_key(&saved.region.id);
+        if is_lost || self.replica(saved.region.id).is_ok() {
+            return Ok(());
         }
         let host = self.clone();
         let save = blocking(move || {
@@ -166,7 +216,7 @@ impl Host {
             let (saved, rows) = save.await?;
             self.start(saved, rows).await
         };
-        started.await.map_err(|error| self.failure.raise(error))
+        started.await.map_err(|error| self.failure.raise_unless_full(error))
     }
 
     /// Stops a replica and removes all that it has. It is listed until then, so that none is made in its place.
@@ -179,13 +229,32 @@ impl Host {
             }
             replica.stop().await;
             let (own, region) = (host.clone(), replica.region);
-            blocking(move || own.store.remove(region)).await.map_err(|error| host.failure.raise(error))?;
-            host.log.forget(region);
+            let mark = || {
+                let own = own.clone();
+                blocking(move || own.store.mark_dropped(region))
+            };
+            while let Err(error) = mark().await {
+                match host.failure.raise_unless_full(error) {
+                    NodeError::Full(_) => tokio::time::sleep(FULL_DISK_PAUSE).await,
+                    fault => return Err(fault),
+                }
+            }
+            // The log may be waiting for the very space that the replica's files take.
+            replica.state.release();
+            host.forget(region).await?;
             host.replicas.write().remove(&region);
             tracing::info!("region {region} was removed");
             Ok(())
         });
         task.await.unwrap_or(Ok(()))
+    }
+
+    /// Removes the log of a replica that is marked as dropped, and then the mark.
+    async fn forget(self: &Arc<Self>, region: RegionId) -> Result<(), NodeError> {
+        let forgotten = durably(|done| self.log.forget(region, done)).await;
+        forgotten.map_err(|error| NodeError::Failed(error.to_string()))?;
+        let host = self.clone();
+        Ok(blocking(move || host.store.forget(region)).await?)
     }
 
     /// Makes an empty replica of `region`, unless an older region here has its keys. That one will either
@@ -235,10 +304,11 @@ impl Host {
             .collect()
     }
 
-    async fn start(self: &Arc<Self>, saved: Saved, rows: RowSet) -> Result<Arc<Replica>, NodeError> {
+    /// Starts a replica whose manifest is on disk, in place of any that has been retired.
+    pub(crate) async fn start(self: &Arc<Self>, saved: Saved, rows: RowSet) -> Result<(), NodeError> {
         let region = saved.region.id;
         let replica = Replica::start(self.clone(), saved, rows).await?;
-        self.replicas.write().insert(region, replica.clone());
-        Ok(replica)
+        self.replicas.write().insert(region, replica);
+        Ok(())
     }
 }

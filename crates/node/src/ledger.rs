@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use ninecell_model::limits::{WRITE_BYTES_MAX, WRITE_ROWS_MAX};
-use ninecell_model::wire::{Change, Refusal, Write};
+use ninecell_model::wire::{Change, Refusal, RequestId, Write};
 use ninecell_model::{Batch, Column, InputError, RegionKind, Schema, Time, Version, invalid};
 use ninecell_query::{Meter, Stop};
 use ninecell_store::RowSet;
@@ -126,6 +126,10 @@ impl Ledger {
     /// Whether it holds something that only another entry can make it let go of.
     pub(crate) fn wants_entry(&self, now: Time) -> bool {
         !self.pending.is_empty() || self.departed.has_lapsed(now)
+    }
+
+    pub(crate) fn has_applied(&self, request: RequestId) -> bool {
+        self.sessions.recall(request, 0, 0).is_some()
     }
 
     pub(crate) fn forget_through(&mut self, delivered: Version) {

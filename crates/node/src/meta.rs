@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use ninecell_client::routing::Retry;
 use ninecell_model::wire::{AlterTable, CreateTable, Describe, Description, DropTable, Refusal};
 use ninecell_model::{Region, RegionId, RegionKind, Replica, Table, TableId, TableMap};
-use ninecell_store::RowSet;
+use ninecell_store::{Room, RowSet};
 
 use crate::catalog::Catalog;
 use crate::host::Host;
@@ -59,6 +59,10 @@ pub(crate) async fn create_table(host: &Host, request: CreateTable) -> Result<De
         Ok(placement::first_regions(&request.schema, &catalog.nodes, catalog.maps().count()))
     };
     let regions = read(host, place).await?;
+    // A retry whose first attempt has created the table must get its answer.
+    if read(host, |catalog| Ok(catalog.by_name(&request.name).is_err())).await? {
+        host.check_room(&regions, Room::Ample)?;
+    }
     let table = change_table(host, MetaCommand::CreateTable(request, regions)).await?;
     seed_unborn(host).await?;
     describe(host, Describe::Again(table)).await
@@ -106,9 +110,10 @@ pub(crate) async fn seed(host: &Arc<Host>, Seed { region, table }: Seed) -> Resu
         RegionKind::Rows => Role::Rows(Default::default()),
         RegionKind::Ids => Role::Ids(Default::default()),
     };
-    let replica = host.create(Saved::seed(region, Some(table), role), RowSet::default()).await?;
+    let id = region.id;
+    host.create(Saved::seed(region, Some(table), role), RowSet::default()).await?;
     if should_lead {
-        replica.campaign().await;
+        host.replica(id)?.campaign().await;
     }
     Ok(())
 }

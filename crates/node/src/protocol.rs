@@ -7,7 +7,7 @@ use ninecell_model::wire::{AlterTable, CreateTable, DropTable, Pin, Refusal, Rou
 use ninecell_model::{
     Key, NodeId, Packed, Region, RegionId, Replica, ReplicaId, Revision, Table, TableId, Time, Version, calls,
 };
-use ninecell_store::{Entry, FileId, Manifest, Position, Vote};
+use ninecell_store::{Entry, FileId, Manifest, Position, Room, Vote};
 use serde::{Deserialize, Serialize};
 
 use crate::roster::Roster;
@@ -26,6 +26,10 @@ calls! {
     138: Report => (),
     139: Poll => Option<Roster>,
     140: Nudge => (),
+    150: CompareRoom => Room,
+    151: Lend => (),
+    152: Restore => (),
+    153: Verify => (),
 }
 
 /// One replica of one region.
@@ -94,6 +98,29 @@ pub(crate) struct ReadFile {
     pub(crate) offset: u64,
 }
 
+/// Asks a node to check files of which a copy turned out to be damaged.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Verify(pub(crate) Vec<FileId>);
+
+/// Asks a replica to [`Restore`] the damaged one on node `to`, with a checkpoint that reaches `through`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Lend {
+    pub(crate) region: RegionId,
+    pub(crate) to: NodeId,
+    pub(crate) through: Option<Position>,
+}
+
+/// Asks a damaged replica to fetch the files of `manifest` from node `from`, and to start again from it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Restore {
+    pub(crate) from: NodeId,
+    pub(crate) manifest: Manifest,
+}
+
+/// Tells a node how much room the caller has, and asks the same of it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct CompareRoom(pub(crate) NodeId, pub(crate) Room);
+
 /// Tells a node that it should have a replica of this region.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Introduce(pub(crate) Region);
@@ -105,7 +132,7 @@ pub(crate) struct Seed {
     pub(crate) table: Arc<Table>,
 }
 
-/// Asks a replica how far it has applied its log.
+/// Asks a replica how far it has applied its log. One that is not fit to lead does not say.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Progress(pub(crate) Address);
 

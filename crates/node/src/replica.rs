@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use ninecell_model::wire::Refusal;
 use ninecell_model::{NodeId, RegionId, ReplicaId};
-use ninecell_store::{Position, RowSet};
+use ninecell_store::{Position, Room, RowSet};
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::ForwardToLeader;
 use openraft::{LinearizerOption, RaftMetrics};
@@ -50,13 +50,15 @@ impl Replica {
         Box::pin(async move {
             let region = saved.region.id;
             let id = saved.region.replica_on(host.id);
-            let id =
-                id.ok_or_else(|| NodeError(format!("region {region} has no replica on node {}", host.id)))?;
+            let id = id.ok_or_else(|| {
+                NodeError::Failed(format!("region {region} has no replica on node {}", host.id))
+            })?;
             let log = LogStore::new(host.log.clone(), region);
-            log.begin_at(saved.book.applied).await.map_err(|error| NodeError(error.to_string()))?;
+            log.begin_at(saved.book.applied).await.map_err(|error| NodeError::Failed(error.to_string()))?;
             let state = Arc::new(State::new(host, saved, rows));
             let raft = Raft::new(id, raft::config(), Peers(state.clone()), log, Machine(state.clone())).await;
-            let raft = raft.map_err(|error| NodeError(format!("cannot start region {region}: {error}")))?;
+            let raft =
+                raft.map_err(|error| NodeError::Failed(format!("cannot start region {region}: {error}")))?;
             Ok(Arc::new(Self {
                 region,
                 raft,
@@ -85,6 +87,9 @@ impl Replica {
         let barrier = self.raft.get_local_read_linearizer(LinearizerOption::new(Some(LEASE), true)).await;
         let barrier = barrier.map_err(|error| self.not_leader(error.forward_to_leader()))?;
         let term = barrier.read_log_id().committed_leader_id().term;
+        if let Some(damage) = self.state.halt.get() {
+            return Err(Refusal::Busy(damage.clone()));
+        }
         match barrier.try_await_ready(&self.raft, Some(COMMIT_TIMEOUT)).await {
             // A retired replica's view is empty, so the order of these two matters.
             Ok(Ok(_)) => {
@@ -121,6 +126,11 @@ impl Replica {
                 sleep(Duration::from_millis(1)).await;
             }
         }
+    }
+
+    /// Whether the replica has sound files and room for more. If not, it should not lead.
+    pub(crate) fn is_fit(&self) -> bool {
+        self.state.host.room() == Room::Ample && !self.state.is_damaged()
     }
 
     /// The node that this replica believes to lead.

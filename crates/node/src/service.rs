@@ -11,13 +11,14 @@ use ninecell_model::wire::{
     NodeStatus, Observe, Pin, Ping, Recorded, Refusal, Search, Split, Write,
 };
 use ninecell_net::{Caller, FRAME_BYTES_MAX, Service};
+use ninecell_store::Room;
 
 use crate::host::Host;
 use crate::protocol::{
-    Allocate, Append, AskVote, Deliver, HandOver, Install, Introduce, Nudge, Poll, Progress, ReadFile,
-    Report, Seed,
+    Allocate, Append, AskVote, CompareRoom, Deliver, HandOver, Install, Introduce, Lend, Nudge, Poll,
+    Progress, ReadFile, Report, Restore, Seed, Verify,
 };
-use crate::{NodeError, delivery, history, meta, raft, read, roster, snapshot, split, write};
+use crate::{NodeError, delivery, history, meta, raft, read, rebuild, roster, snapshot, space, split, write};
 
 impl Service for Host {
     fn answer(self: Arc<Self>, caller: Caller, request: Bytes) -> BoxFuture<'static, Vec<u8>> {
@@ -34,7 +35,7 @@ impl Service for Host {
                             $answer
                         }
                         .await;
-                        encode(reply.map_err(|refusal| host.with_hints(refusal)))
+                        encode(reply.map_err(|refusal| host.harden(host.with_hints(refusal))))
                     }
                     .boxed(),)*
                     _ => ready(refuse("the call is unknown, or for nodes only".into())).boxed(),
@@ -65,19 +66,26 @@ impl Service for Host {
             call in ReadFile => snapshot::read_file(&host, call).await,
             Introduce(region) in Introduce => Ok(host.introduce(region).await?),
             call in Seed => meta::seed(&host, call).await,
-            Progress(of) in Progress => Ok(host.addressee(of)?.applied()),
+            Progress(of) in Progress => host.addressee(of).map(|replica| replica.applied().filter(|_| replica.is_fit())),
             call in Deliver => delivery::deliver(&host, call).await,
             call in Allocate => meta::allocate(&host, call).await,
             call in Report => meta::learn(&host, call).await,
             call in Poll => meta::poll(&host, call).await,
             Nudge in Nudge => roster::poll(&host).await,
+            call in CompareRoom => Ok(space::compare(&host, call)),
+            call in Lend => rebuild::lend(&host, call).await,
+            call in Restore => rebuild::restore(&host, call).await,
+            call in Verify => snapshot::verify(&host, call).await,
         }
     }
 }
 
 impl From<NodeError> for Refusal {
     fn from(error: NodeError) -> Self {
-        Self::Failed(error.0)
+        match error {
+            NodeError::Full(cause) | NodeError::Damaged(cause) => Self::Busy(cause),
+            NodeError::Failed(cause) => Self::Failed(cause),
+        }
     }
 }
 
@@ -104,5 +112,7 @@ fn status(host: &Host) -> NodeStatus {
         replicas: leaders.len(),
         leaders: led_by(Some(host.id)),
         leaderless: led_by(None),
+        is_full: host.room() < Room::Ample,
+        damaged: host.damaged().len(),
     }
 }

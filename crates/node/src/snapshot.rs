@@ -7,14 +7,14 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ninecell_model::codec;
 use ninecell_model::wire::Refusal;
-use ninecell_store::{StoreError, Vote};
+use ninecell_model::{NodeId, codec};
+use ninecell_store::{Manifest, RowSet, StoreError, Vote};
 
 use crate::checkpoint::Checkpoint;
 use crate::host::Host;
 use crate::pace::blocking;
-use crate::protocol::{Install, ReadFile};
+use crate::protocol::{Install, ReadFile, Verify};
 use crate::raft::{our_vote, raft_vote};
 use crate::state::Saved;
 
@@ -36,31 +36,48 @@ pub(crate) async fn install(host: &Arc<Host>, call: Install) -> Result<Vote, Ref
     if saved.region.id != call.to.region || saved.region.replica_on(host.id) != Some(call.to.replica) {
         return Err(Refusal::Invalid("the snapshot is for another replica".into()));
     }
-
-    let fatal = |error: StoreError| host.failure.raise(error);
-    let mut copies = Vec::new();
-    for file in call.manifest.files().collect::<Vec<_>>() {
-        let own = host.clone();
-        let mut copy = blocking(move || own.store.receive()).await.map_err(fatal)?;
-        loop {
-            let piece = host.router.ask(call.from, &ReadFile { file, offset: copy.length() }).await?;
-            if piece.is_empty() {
-                break;
-            }
-            copy = blocking(move || copy.append(&piece).map(|()| copy)).await.map_err(fatal)?;
-        }
-        copies.push(blocking(move || copy.sync().map(|()| copy)).await.map_err(fatal)?);
+    if let Some(damage) = replica.state.halt.get() {
+        return Err(Refusal::Busy(damage.clone()));
     }
-    let own = host.clone();
-    let rows = blocking(move || own.store.adopt_all(&call.manifest, copies)).await.map_err(failed)?;
 
-    let snapshot = Arc::new(Checkpoint::new(&saved, rows)).into_snapshot();
+    let snapshot =
+        Arc::new(Checkpoint::new(&saved, fetch(host, call.from, call.manifest).await?)).into_snapshot();
     let reply = replica.raft.install_full_snapshot(raft_vote(call.vote), snapshot).await;
     reply.map(|reply| our_vote(reply.vote)).map_err(|error| Refusal::Busy(error.to_string()))
 }
 
-/// The sender's file is gone or damaged. Nothing depends on the copy yet, so the node goes on, and the leader tries again.
+/// The rows of a manifest of node `from`, in copies of its files that are checked and synced.
+pub(crate) async fn fetch(host: &Arc<Host>, from: NodeId, manifest: Manifest) -> Result<RowSet, Refusal> {
+    host.check_room_for(manifest.bytes)?;
+    let (files, mut copies) = (manifest.files().collect::<Vec<_>>(), Vec::new());
+    for &file in &files {
+        let own = host.clone();
+        let mut copy = blocking(move || own.store.receive()).await.map_err(failed)?;
+        loop {
+            let piece = host.router.ask(from, &ReadFile { file, offset: copy.length() }).await?;
+            if piece.is_empty() {
+                break;
+            }
+            copy = blocking(move || copy.append(&piece).map(|()| copy)).await.map_err(failed)?;
+        }
+        copies.push(blocking(move || copy.sync().map(|()| copy)).await.map_err(failed)?);
+    }
+    let own = host.clone();
+    let rows = blocking(move || own.store.adopt_all(&manifest, copies)).await;
+    if let Err(StoreError::Damaged(_)) = rows {
+        host.router.ask(from, &Verify(files)).await?;
+    }
+    rows.map_err(failed)
+}
+
+/// Any damage that this finds starts a rebuild here.
+pub(crate) async fn verify(host: &Arc<Host>, Verify(files): Verify) -> Result<(), Refusal> {
+    let host = host.clone();
+    blocking(move || files.into_iter().try_for_each(|file| host.store.verify(file))).await.map_err(failed)
+}
+
+/// Nothing depends on the copy yet, so it can be tried again. If the fault is final, the guard stops the node.
 fn failed(error: StoreError) -> Refusal {
     tracing::warn!("a snapshot could not be copied: {error}");
-    Refusal::Failed(error.to_string())
+    Refusal::Busy(error.to_string())
 }

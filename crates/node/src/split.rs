@@ -22,6 +22,7 @@ use ninecell_client::routing::Retry;
 use ninecell_model::wire::{Refusal, Split};
 use ninecell_model::{Region, RegionKind, invalid};
 use ninecell_query::Stop;
+use ninecell_store::Room;
 
 use crate::host::Host;
 use crate::pace::paced;
@@ -36,6 +37,7 @@ pub(crate) async fn propose(host: &Host, Split { route, at }: Split) -> Result<[
     let view = replica.lead().await?;
     view.check(route)?;
     view.schema()?;
+    host.check_room([&view.region], Room::Ample)?;
     let allocated =
         host.router.ask_meta(&Allocate(view.region.clone()), &mut Retry::new(ALLOCATE_TIMEOUT)).await;
     let (right_id, right_replicas) = allocated.map_err(|error| Refusal::Busy(error.to_string()))?;
@@ -73,8 +75,8 @@ pub(crate) async fn apply(state: &Arc<State>, book: &mut Book, split: SplitAt) -
 
     let is_new = state.host.replica(right.id).is_err();
     let seed = Saved::seed(right.clone(), view.table.clone(), book.role.clone());
-    let child = state.host.create(seed, right_rows).await?;
-    if is_new {
+    state.host.create(seed, right_rows).await?;
+    if is_new && let Ok(child) = state.host.replica(right.id) {
         child.state.history.inherit(&state.history);
     }
     state.publish(book, View { region: left.clone(), ..view.with_rows(left_rows) });

@@ -1,8 +1,8 @@
 //! What a replica is, apart from Raft.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use ninecell_model::wire::{Refusal, Route};
@@ -34,6 +34,8 @@ pub(crate) struct State {
     /// Held while a manifest is being prepared. It is taken before the book.
     pub(crate) saving: Mutex<()>,
     pub(crate) history: History,
+    /// The damage that apply has met, after which it waits for a rebuild.
+    pub(crate) halt: OnceLock<String>,
     is_retired: AtomicBool,
 }
 
@@ -122,6 +124,7 @@ impl State {
             checkpoint: RwLock::new(Arc::new(checkpoint)),
             saving: Mutex::default(),
             history: History::default(),
+            halt: OnceLock::new(),
             is_retired: false.into(),
         }
     }
@@ -136,6 +139,25 @@ impl State {
         let was_retired = self.is_retired.swap(true, Ordering::Relaxed);
         self.publish(&mut book, View::clone(&self.view()));
         !was_retired
+    }
+
+    /// Lets go of the files of a retired replica that will not start again.
+    pub(crate) fn release(&self) {
+        let mut checkpoint = self.checkpoint.write();
+        let Checkpoint { applied, members, state, .. } = checkpoint.as_ref();
+        let (applied, members, state) = (*applied, members.clone(), state.clone());
+        *checkpoint = Arc::new(Checkpoint { applied, members, state, rows: RowSet::default() });
+    }
+
+    /// What is wrong with the replica's files, as far as reads have found.
+    pub(crate) fn damage(&self) -> Vec<String> {
+        let (view, checkpoint) = (self.view(), self.checkpoint.read().clone());
+        let found = view.rows.damage().chain(checkpoint.rows.damage()).map(ToString::to_string);
+        BTreeSet::from_iter(found.chain(self.halt.get().cloned())).into_iter().collect()
+    }
+
+    pub(crate) fn is_damaged(&self) -> bool {
+        !self.damage().is_empty()
     }
 
     pub(crate) fn is_retired(&self) -> bool {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ninecell_model::{Epoch, RegionId};
-use ninecell_store::{Effort, LogUse, Position};
+use ninecell_store::{Effort, LogUse, Position, Room};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use crate::host::Host;
+use crate::host::{FULL_DISK_PAUSE, Host};
 use crate::pace::blocking;
 use crate::protocol::{Address, Progress};
 use crate::replica::Replica;
@@ -20,6 +20,7 @@ use crate::{NodeError, checkpoint, expiry, history, meta, write};
 const TICK: Duration = Duration::from_millis(100);
 const DUTY_PAUSE: Duration = Duration::from_millis(300);
 const SWEEP_PAUSE: Duration = Duration::from_secs(1);
+const FAILED_MERGE_PAUSE: Duration = Duration::from_secs(10);
 const SAVES_AT_ONCE: usize = 2;
 
 /// A replica that has applied nothing for this long is compacted thoroughly.
@@ -38,6 +39,9 @@ struct Record {
     /// It was compacted thoroughly, and has applied nothing since.
     is_settled: bool,
     is_saving: bool,
+    /// After a save that found no room, when the next flush and the next merge may be tried.
+    flush_at: Instant,
+    merge_at: Instant,
     /// When its duties are next due. They are under way if this is `None`.
     duties_at: Option<Instant>,
     reported: Option<Epoch>,
@@ -46,7 +50,8 @@ struct Record {
 #[derive(Default)]
 struct Upkeep {
     records: HashMap<RegionId, Record>,
-    saves: JoinSet<RegionId>,
+    /// Each ends with whether it found room.
+    saves: JoinSet<(RegionId, bool)>,
     duties: JoinSet<(RegionId, Option<Epoch>)>,
 }
 
@@ -57,18 +62,34 @@ pub(crate) async fn run(host: Arc<Host>) {
         upkeep.tick(&host).await;
         if sweep_at <= Instant::now() {
             let own = host.clone();
-            let _ = blocking(move || own.store.sweep()).await.map_err(|error| host.failure.raise(error));
-            let own = host.clone();
-            blocking(move || own.workload.save()).await;
+            let _ = blocking(move || tidy(&own)).await.map_err(|error| host.failure.raise_unless_full(error));
             upkeep.records.retain(|&region, _| host.replica(region).is_ok());
             sweep_at = Instant::now() + SWEEP_PAUSE;
         }
         tokio::select! {
             () = sleep(TICK) => {}
             () = host.budget.exhausted.notified() => {}
-            Some(Ok(region)) = upkeep.saves.join_next() => upkeep.record(region).is_saving = false,
+            Some(Ok((region, had_room))) = upkeep.saves.join_next() => {
+                let (record, now) = (upkeep.record(region), Instant::now());
+                record.is_saving = false;
+                if !had_room {
+                    (record.flush_at, record.merge_at) = (now + FULL_DISK_PAUSE, now + FAILED_MERGE_PAUSE);
+                    record.is_settled = false;
+                }
+            }
         }
     }
+}
+
+fn tidy(host: &Host) -> Result<(), NodeError> {
+    host.store.sweep()?;
+    if host.rebuilds.lost.lock().is_empty() {
+        host.store.remove_orphans()?;
+    }
+    if host.room() == Room::Ample {
+        host.workload.save();
+    }
+    Ok(())
 }
 
 impl Upkeep {
@@ -78,6 +99,8 @@ impl Upkeep {
             changed_at: Instant::now(),
             is_settled: false,
             is_saving: false,
+            flush_at: Instant::now(),
+            merge_at: Instant::now(),
             duties_at: Some(Instant::now()),
             reported: None,
         })
@@ -102,7 +125,7 @@ impl Upkeep {
             if let Err(fault) = replica.metrics(|metrics| metrics.running_state.clone())
                 && !replica.state.is_retired()
             {
-                host.failure.raise(NodeError(format!("region {} stopped: {fault}", replica.region)));
+                host.failure.raise(NodeError::Failed(format!("region {} stopped: {fault}", replica.region)));
             }
             let must_purge = log_is_full || log.files_behind > LOG_FILES_BEHIND_MAX;
             // A thorough compaction can take long, so it leaves room for a flush.
@@ -123,14 +146,21 @@ impl Upkeep {
                 || (unsaved > 0 && must_purge && log.purged >= saved);
             let view = replica.state.view();
             let is_misgrouped = || view.schema().is_ok_and(|schema| view.rows.to_regroup(schema) > 0);
-            let effort = if has_spare && is_misgrouped() {
+            // A flush reads no file, and lets the log go, so it is what a damaged or cramped replica does.
+            let can_merge = |effort| {
+                record.merge_at <= now
+                    && !replica.state.is_damaged()
+                    && view.rows.compaction_bytes(effort) < host.disk.spare_bytes()
+            };
+            let or_flush = |effort| if can_merge(effort) { effort } else { Effort::Flush };
+            let effort = if has_spare && is_misgrouped() && can_merge(Effort::Regroup) {
                 Some(Effort::Regroup)
             } else if is_quiet && has_spare && !record.is_settled {
-                Some(Effort::Thorough)
+                Some(or_flush(Effort::Thorough))
             } else {
-                is_pressed.then_some(Effort::Steady)
+                is_pressed.then(|| or_flush(Effort::Steady))
             };
-            let effort = effort.filter(|_| has_slot && !record.is_saving);
+            let effort = effort.filter(|_| has_slot && !record.is_saving && record.flush_at <= now);
             record.is_settled |= effort == Some(Effort::Thorough);
             let effort = effort.filter(|&effort| unsaved > 0 || view.rows.needs_compaction(effort));
             record.is_saving |= effort.is_some();
@@ -140,18 +170,26 @@ impl Upkeep {
                 let replica = replica.clone();
                 self.duties.spawn(async move { (replica.region, lead(&replica, reported, is_idle).await) });
             }
-            purge(&replica, log, must_purge).await;
+            if !host.rebuilds.is_under_way(replica.region) {
+                purge(&replica, log, must_purge).await;
+            }
             if let Some(effort) = effort {
-                self.saves.spawn(async move {
-                    match checkpoint::save(&replica.state, effort).await {
-                        Ok(()) => drop(replica.raft.trigger().snapshot().await),
-                        Err(error) => drop(replica.state.host.failure.raise(error)),
-                    }
-                    replica.region
-                });
+                self.saves.spawn(async move { (replica.region, save(&replica, effort).await) });
             }
         }
     }
+}
+
+/// Returns whether there was room. Damage that it meets is left to the rebuild.
+async fn save(replica: &Replica, effort: Effort) -> bool {
+    let state = &replica.state;
+    match checkpoint::save(state, effort).await {
+        Ok(()) => drop(replica.raft.trigger().snapshot().await),
+        Err(NodeError::Full(_)) => return false,
+        Err(_) if state.is_damaged() || state.is_retired() => {}
+        Err(error) => drop(state.host.failure.raise(error)),
+    }
+    true
 }
 
 fn index(position: Option<Position>) -> u64 {
@@ -176,6 +214,13 @@ async fn purge(replica: &Replica, log: LogUse, must: bool) {
 /// The duties of a leader. Any that fails is tried again soon. Returns the epoch that the meta group knows.
 async fn lead(replica: &Replica, mut reported: Option<Epoch>, is_idle: bool) -> Option<Epoch> {
     let (host, region) = (&replica.state.host, replica.state.view().region.clone());
+    if !replica.is_fit() {
+        for successor in &region.replicas {
+            if hand_over(replica, successor, is_idle).await {
+                return reported;
+            }
+        }
+    }
     if region.id == RegionId::META {
         let _ = meta::seed_unborn(host).await;
     } else if reported != Some(region.epoch) && meta::report(host, vec![region.clone()]).await.is_ok() {
@@ -193,18 +238,20 @@ async fn lead(replica: &Replica, mut reported: Option<Epoch>, is_idle: bool) -> 
         let _ = write::pause(replica).await;
     }
 
-    let preferred = region.replicas[0];
-    if preferred.node != host.id {
-        let own = index(replica.applied());
-        let theirs = host
-            .router
-            .ask(preferred.node, &Progress(Address { region: region.id, replica: preferred.id }))
-            .await;
-        if theirs.is_ok_and(|theirs| {
-            theirs.is_some() && index(theirs) + if is_idle { 0 } else { SUCCESSOR_LAG_MAX } >= own
-        }) {
-            let _ = replica.raft.trigger().transfer_leader(preferred.id).await;
-        }
-    }
+    hand_over(replica, &region.replicas[0], is_idle).await;
     reported
+}
+
+/// Steps down in favour of another replica, if that is fit to lead and has caught up.
+async fn hand_over(replica: &Replica, successor: &ninecell_model::Replica, is_idle: bool) -> bool {
+    let host = &replica.state.host;
+    if successor.node == host.id {
+        return false;
+    }
+    let own = index(replica.applied());
+    let to = Address { region: replica.region, replica: successor.id };
+    let lag_max = if is_idle { 0 } else { SUCCESSOR_LAG_MAX };
+    let theirs = host.router.ask(successor.node, &Progress(to)).await;
+    theirs.is_ok_and(|theirs| theirs.is_some() && index(theirs) + lag_max >= own)
+        && replica.raft.trigger().transfer_leader(successor.id).await.is_ok()
 }

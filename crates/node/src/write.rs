@@ -23,7 +23,7 @@ use crate::group_commit::Queue;
 use crate::host::Host;
 use crate::protocol::{Command, Effect, Writes};
 use crate::replica::Replica;
-use crate::{delivery, expiry};
+use crate::{delivery, expiry, space};
 
 /// A new leader does not know how long ago the last entry was, so no entry counts for more than this.
 const ELAPSED_MS_MAX: u128 = 1_000;
@@ -71,6 +71,7 @@ pub(crate) async fn write(host: &Host, write: Write) -> Reply {
     if !replica.state.view().has(write.revision) {
         replica.lead_at(write.revision).await?;
     }
+    space::admit_write(&replica, &write).await?;
     replica.writer.queue.submit(write, bytes, || drain(replica.clone())).await
 }
 

@@ -43,7 +43,9 @@ impl From<Stop> for Refusal {
     fn from(stop: Stop) -> Self {
         match stop {
             Stop::Invalid(error) => error.into(),
-            Stop::WouldBlock | Stop::Storage(_) => Self::Failed(stop.to_string()),
+            // The replica will be rebuilt. If it cannot be, its node makes this an error.
+            Stop::Storage(cause) => Self::Busy(cause),
+            Stop::WouldBlock => Self::Failed(stop.to_string()),
         }
     }
 }

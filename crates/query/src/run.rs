@@ -43,6 +43,28 @@ impl BlockIndex {
         self.last_heads.push(heads[heads.len() - 1]);
     }
 
+    /// The index of a run of which nothing is known: any key may be in its one block.
+    pub fn unknown() -> Self {
+        Self { ends: vec![1 << 40], first_heads: vec![0], last_heads: vec![u64::MAX] }
+    }
+
+    /// Whether the blocks are in order, each with 1 to `block_rows_max` rows. One that was decoded may not be.
+    pub fn is_sound(&self, block_rows_max: usize) -> bool {
+        let heads = self.first_heads.iter().zip(&self.last_heads).flat_map(|(first, last)| [first, last]);
+        [self.first_heads.len(), self.last_heads.len()] == [self.blocks(); 2]
+            && heads.is_sorted()
+            && (0..self.blocks()).all(|block| (1..=block_rows_max).contains(&self.rows_of(block).len()))
+    }
+
+    /// Whether `rows` are as many as the block has, and their heads, if they have any, are its heads.
+    pub fn describes(&self, block: usize, rows: &Batch) -> bool {
+        let bounds = [self.first_heads[block], self.last_heads[block]];
+        let are_own = |heads: &[u64]| heads.is_sorted() && [heads[0], heads[heads.len() - 1]] == bounds;
+        let heads = rows.get(ColumnId::HEAD).map(|heads| heads.as_primitive_opt::<UInt64Type>());
+        rows.len() == self.rows_of(block).len()
+            && heads.is_none_or(|heads| heads.is_some_and(|heads| are_own(heads.values())))
+    }
+
     /// The number of blocks.
     pub fn blocks(&self) -> usize {
         self.ends.len()

@@ -57,6 +57,16 @@ impl RowSet {
         self.first_input(effort) < self.parts.len()
     }
 
+    /// About how large a file a compaction would write.
+    pub fn compaction_bytes(&self, effort: Effort) -> u64 {
+        let share = |part: &Part| {
+            let file = part.segment.file()?;
+            Some((file.bytes as f64 * part.live() as f64 / part.segment.index().rows() as f64) as u64)
+        };
+        self.fresh_bytes() as u64
+            + self.parts[self.first_input(effort)..].iter().filter_map(share).sum::<u64>()
+    }
+
     fn first_input(&self, effort: Effort) -> usize {
         let files = self.parts.iter().take_while(|part| part.segment.file().is_some()).count();
         let sizes: Vec<_> = self.parts.iter().map(Part::live).collect();

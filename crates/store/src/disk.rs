@@ -1,9 +1,12 @@
 //! The file operations that the store needs, so that tests can stand in for the disk.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
+use rustix::io::Errno;
 
 use crate::{Result, StoreError};
 
@@ -11,13 +14,15 @@ use crate::{Result, StoreError};
 pub trait Disk: Send + Sync {
     /// The names of the files.
     fn list(&self) -> Result<Vec<String>>;
+    /// How large and how full the file system is.
+    fn space(&self) -> Result<Space>;
     /// Makes an empty file, in place of any with that name.
     fn create(&self, name: &str) -> Result<Box<dyn DiskFile>>;
     /// Opens a file for reading and writing.
     fn open(&self, name: &str) -> Result<Box<dyn DiskFile>>;
     /// Gives a file another name, in one step, in place of any with that name.
     fn rename(&self, from: &str, to: &str) -> Result<()>;
-    /// Removes a file.
+    /// Removes a file, if it is there.
     fn remove(&self, name: &str) -> Result<()>;
     /// Makes the names durable.
     fn sync(&self) -> Result<()>;
@@ -31,10 +36,21 @@ pub trait DiskFile: Send + Sync {
     fn read(&self, offset: u64, length: usize) -> Result<Vec<u8>>;
     /// Writes all of `bytes`.
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<()>;
+    /// Lengthens the file, and takes the space for it at once.
+    fn allocate(&self, length: u64) -> Result<()>;
     /// Cuts the file off.
     fn truncate(&self, length: u64) -> Result<()>;
     /// Makes the contents durable.
     fn sync(&self) -> Result<()>;
+}
+
+/// The size of a file system.
+#[derive(Debug, Clone, Copy)]
+pub struct Space {
+    /// What an ordinary user can still write.
+    pub free_bytes: u64,
+    /// All of it.
+    pub total_bytes: u64,
 }
 
 impl dyn Disk {
@@ -48,7 +64,7 @@ impl dyn Disk {
     pub(crate) fn replace(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let draft = format!("{name}{DRAFT_SUFFIX}");
         let file = self.create(&draft)?;
-        file.write(0, bytes)?;
+        file.write(0, bytes).inspect_err(|_| drop(self.remove(&draft)))?;
         file.sync()?;
         self.rename(&draft, name)?;
         self.sync()
@@ -63,7 +79,7 @@ impl dyn Disk {
     }
 }
 
-const DRAFT_SUFFIX: &str = ".draft";
+pub(crate) const DRAFT_SUFFIX: &str = ".draft";
 
 /// A real folder, which no other process can open while this exists.
 #[derive(Debug)]
@@ -79,7 +95,15 @@ struct RealFile {
 }
 
 fn naming<T>(result: io::Result<T>, verb: &str, path: &Path) -> Result<T> {
-    result.map_err(|error| StoreError(format!("cannot {verb} {}: {error}", path.display())))
+    result.map_err(|error| {
+        let kind = match error.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => StoreError::Full,
+            ErrorKind::NotFound | ErrorKind::UnexpectedEof => StoreError::Damaged,
+            _ if Errno::from_io_error(&error) == Some(Errno::IO) => StoreError::Damaged,
+            _ => StoreError::Failed,
+        };
+        kind(format!("cannot {verb} {}: {error}", path.display()))
+    })
 }
 
 impl Folder {
@@ -89,7 +113,7 @@ impl Folder {
         match handle.try_lock() {
             Ok(()) => Ok(Self { path: path.to_owned(), handle }),
             Err(TryLockError::WouldBlock) => {
-                Err(StoreError(format!("another process is using {}", path.display())))
+                Err(StoreError::Failed(format!("another process is using {}", path.display())))
             }
             Err(TryLockError::Error(error)) => naming(Err(error), "lock", path),
         }
@@ -101,7 +125,7 @@ impl Folder {
         naming(File::open(path.join("..")).and_then(|parent| parent.sync_all()), "sync the parent of", path)?;
         let folder = Self::lock(path)?;
         if !folder.list()?.is_empty() {
-            return Err(StoreError(format!("{} is not empty", path.display())));
+            return Err(StoreError::Failed(format!("{} is not empty", path.display())));
         }
         Ok(folder)
     }
@@ -119,6 +143,13 @@ impl Disk for Folder {
         naming(fs::read_dir(&self.path).and_then(|entries| entries.map(name).collect()), "list", &self.path)
     }
 
+    fn space(&self) -> Result<Space> {
+        let sizes = naming(fstatvfs(&self.handle).map_err(io::Error::from), "measure", &self.path)?;
+        let [free_bytes, total_bytes] =
+            [sizes.f_bavail, sizes.f_blocks].map(|blocks| blocks * sizes.f_frsize);
+        Ok(Space { free_bytes, total_bytes })
+    }
+
     fn create(&self, name: &str) -> Result<Box<dyn DiskFile>> {
         self.file(name, true)
     }
@@ -134,7 +165,10 @@ impl Disk for Folder {
 
     fn remove(&self, name: &str) -> Result<()> {
         let path = self.path.join(name);
-        naming(fs::remove_file(&path), "remove", &path)
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            result => naming(result, "remove", &path),
+        }
     }
 
     fn sync(&self) -> Result<()> {
@@ -155,6 +189,16 @@ impl DiskFile for RealFile {
 
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         naming(self.file.write_all_at(bytes, offset), "write", &self.path)
+    }
+
+    fn allocate(&self, length: u64) -> Result<()> {
+        match fallocate(&self.file, FallocateFlags::empty(), 0, length) {
+            Err(Errno::OPNOTSUPP | Errno::INTR) => {
+                let size = self.size()?;
+                self.write(size, &vec![0; length.saturating_sub(size) as usize])
+            }
+            result => naming(result.map_err(io::Error::from), "lengthen", &self.path),
+        }
     }
 
     fn truncate(&self, length: u64) -> Result<()> {

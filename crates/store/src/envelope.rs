@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{Result, StoreError};
 
+pub(crate) const HEADER_BYTES: usize = 12;
 const MAGIC: [u8; 4] = *b"9CEL";
 /// The version of every format on disk: manifests, segments, the log and what they hold.
 const FORMAT_VERSION: u32 = 1;
@@ -13,23 +14,29 @@ const FORMAT_VERSION: u32 = 1;
 pub(crate) fn seal<T: Serialize>(contents: &T) -> Vec<u8> {
     let mut bytes = [MAGIC, FORMAT_VERSION.to_le_bytes(), [0; 4]].concat();
     codec::encode_into(&mut bytes, contents);
-    let checksum = crc32fast::hash(&bytes[12..]);
-    bytes[8..12].copy_from_slice(&checksum.to_le_bytes());
+    let checksum = crc32fast::hash(&bytes[HEADER_BYTES..]);
+    bytes[8..HEADER_BYTES].copy_from_slice(&checksum.to_le_bytes());
     bytes
 }
 
 pub(crate) fn unseal<T: DeserializeOwned>(file: &str, bytes: &[u8]) -> Result<T> {
+    let (checksum, contents) = (check_mark(file, bytes)?, &bytes[HEADER_BYTES..]);
+    verify(file, contents, checksum)?;
+    codec::decode(contents).map_err(|error| StoreError::damaged(file, error))
+}
+
+/// Checks that an envelope of this version begins `bytes`, and returns its checksum.
+pub(crate) fn check_mark(file: &str, bytes: &[u8]) -> Result<u32> {
     let Some(&[MAGIC, version, checksum]) = bytes.as_chunks().0.first_chunk() else {
         return Err(StoreError::damaged(file, "it does not have Ninecell's mark"));
     };
     let version = u32::from_le_bytes(version);
     if version != FORMAT_VERSION {
-        return Err(StoreError(format!(
+        return Err(StoreError::Damaged(format!(
             "the file {file} has format version {version}, and this build reads version {FORMAT_VERSION}"
         )));
     }
-    verify(file, &bytes[12..], u32::from_le_bytes(checksum))?;
-    codec::decode(&bytes[12..]).map_err(|error| StoreError::damaged(file, error))
+    Ok(u32::from_le_bytes(checksum))
 }
 
 pub(crate) fn verify(file: &str, bytes: &[u8], expected: u32) -> Result<()> {

@@ -8,6 +8,7 @@ use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use bytes::Bytes;
 use ninecell_model::limits::filling;
@@ -21,6 +22,7 @@ use crate::{Disk, Result, StoreError};
 /// What an entry takes beyond its payload, in memory.
 const ENTRY_OVERHEAD_BYTES: usize = 96;
 const RECORD_OVERHEAD_BYTES: usize = 32;
+const FULL_DISK_PAUSE: Duration = Duration::from_millis(100);
 
 /// The place of an entry in a group's log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -197,7 +199,8 @@ pub struct Log {
 impl Log {
     /// Replays the files, and begins a new one after every `file_bytes`.
     ///
-    /// The first write or sync that fails is final: `on_failure` is called, and nothing becomes durable again.
+    /// A write that finds no room waits for it. Any other write or sync that fails is final: `on_failure` is
+    /// called, and nothing becomes durable again.
     pub fn open(
         disk: Arc<dyn Disk>,
         file_bytes: usize,
@@ -219,7 +222,8 @@ impl Log {
             }
         };
         let writer = std::thread::Builder::new().name("log".into()).spawn(write);
-        let writer = writer.map_err(|error| StoreError(format!("cannot start the log's thread: {error}")))?;
+        let writer =
+            writer.map_err(|error| StoreError::Failed(format!("cannot start the log's thread: {error}")))?;
         Ok(Self { shared, writer: Some(writer) })
     }
 
@@ -244,8 +248,8 @@ impl Log {
     }
 
     /// Removes a group's entries and its vote, once its replica is gone.
-    pub fn forget(&self, region: RegionId) {
-        self.submit(region, [Record::Forget], Box::new(|| ()));
+    pub fn forget(&self, region: RegionId, durable: Durable) {
+        self.submit(region, [Record::Forget], durable);
     }
 
     /// The groups that have entries or a vote.
@@ -304,6 +308,16 @@ impl Drop for Log {
     }
 }
 
+/// Repeats `step` until there is room for it, or the log is closed.
+fn patiently(shared: &Shared, mut step: impl FnMut() -> Result<()>) -> Result<()> {
+    loop {
+        match step() {
+            Err(StoreError::Full(_)) if !shared.state.lock().is_closed => std::thread::sleep(FULL_DISK_PAUSE),
+            done => return done,
+        }
+    }
+}
+
 fn write_until_closed(shared: &Shared, mut files: LogFiles) -> Result<()> {
     loop {
         let mut state = shared.state.lock();
@@ -319,12 +333,12 @@ fn write_until_closed(shared: &Shared, mut files: LogFiles) -> Result<()> {
 
         for (file, frame) in frames {
             if file > files.newest() {
-                files.begin_file()?;
+                patiently(shared, || files.begin_file())?;
             }
-            files.append(&frame)?;
+            patiently(shared, || files.append(&frame))?;
         }
         waiting.into_iter().for_each(|durable| durable());
-        first_needed.map_or(Ok(()), |file| files.remove_before(file))?;
+        first_needed.map_or(Ok(()), |file| patiently(shared, || files.remove_before(file)))?;
         if is_closed {
             return Ok(());
         }

@@ -92,12 +92,12 @@ impl LogFiles {
     }
 
     pub(crate) fn begin_file(&mut self) -> Result<()> {
+        self.open = Some((self.disk.create(&name(self.newest + 1))?, 0));
         self.newest += 1;
-        self.open = Some((self.disk.create(&name(self.newest))?, 0));
         self.disk.sync()
     }
 
-    /// Writes one frame durably.
+    /// Writes one frame durably. If there is no room, only the same frame may come next, as its beginning is there.
     pub(crate) fn append<T: Serialize>(&mut self, frame: &T) -> Result<()> {
         let (file, offset) = self.open.as_mut().expect("a file was begun");
         let body = seal(frame);

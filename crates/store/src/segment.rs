@@ -8,20 +8,26 @@
 //! cached. The heads, the tails and the versions are families of their own. After each group of blocks
 //! comes a chunk with a Bloom filter of their heads. The footer lists the families, the bounds of each
 //! block, and the place and checksum of each chunk.
+//!
+//! A segment remembers the first read that failed, so that every replica that shares it learns of the damage.
 
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use arrow_array::types::UInt64Type;
 use ninecell_model::wire::Read;
 use ninecell_model::{Batch, ColumnId, Packed, Schema};
 use ninecell_query::{BlockIndex, Blocks, Meter, Pace, Stop};
 use quick_cache::Weighter;
 use serde::{Deserialize, Serialize};
 
-use crate::envelope::{unseal, verify};
+use crate::envelope::{HEADER_BYTES, check_mark, unseal, verify};
 use crate::{DiskFile, Result, StoreError, presence};
 
+pub(crate) const BLOCK_ROWS_MAX: usize = 2_048;
 /// How many blocks share a Bloom filter.
 pub(crate) const GROUP_BLOCKS: usize = 16;
 
@@ -60,7 +66,8 @@ pub(crate) struct Chunk {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Footer {
-    pub(crate) families: Vec<Vec<ColumnId>>,
+    /// Each is a batch without rows, which names the columns and their types.
+    pub(crate) families: Vec<Batch>,
     pub(crate) index: BlockIndex,
     /// For each block, a chunk for each family.
     pub(crate) chunks: Vec<Chunk>,
@@ -81,9 +88,12 @@ pub(crate) enum Segment {
 
 pub(crate) struct SegmentFile {
     pub(crate) id: FileId,
-    pub(crate) file: Box<dyn DiskFile>,
+    /// The error is why it could not be opened.
+    file: Result<Box<dyn DiskFile>>,
+    pub(crate) bytes: u64,
     footer: Footer,
     cache: Arc<Cache>,
+    pub(crate) damage: OnceLock<StoreError>,
 }
 
 impl Segment {
@@ -120,8 +130,13 @@ impl Blocks for Segment {
             Self::File(file) => file,
         };
         let Footer { families, chunks, .. } = &file.footer;
-        let family = families.iter().position(|family| family.contains(&column));
-        family.map(|family| file.fetch(chunks[block * families.len() + family], column, meter)).transpose()
+        file.handle()?;
+        let fetch = |family: usize| {
+            let fits =
+                |rows: &Batch| is_like(rows, &families[family]) && file.footer.index.describes(block, rows);
+            file.fetch(chunks[block * families.len() + family], column, fits, meter)
+        };
+        families.iter().position(|family| family.get(column).is_some()).map(fetch).transpose()
     }
 
     fn sift(&self, heads: &[u64], places: &mut Vec<u32>, meter: &Meter) -> Result<(), Stop> {
@@ -133,6 +148,7 @@ impl Blocks for Segment {
                 return Ok(());
             }
         };
+        file.handle()?;
         let index = &file.footer.index;
         let (mut next, mut kept) = (0, 0);
         while let Some(&first) = places.get(next) {
@@ -143,7 +159,7 @@ impl Blocks for Segment {
             }
             let group = block / GROUP_BLOCKS;
             let last_head = index.last_head(index.blocks().min((group + 1) * GROUP_BLOCKS) - 1);
-            let filter = file.fetch(file.footer.filters[group], ColumnId::HEAD, meter)?;
+            let filter = file.fetch(file.footer.filters[group], ColumnId::HEAD, is_filter, meter)?;
             let words = filter.unsigned(ColumnId::HEAD);
             while let Some(&place) = places.get(next).filter(|&&place| heads[place as usize] <= last_head) {
                 places[kept] = place;
@@ -158,36 +174,41 @@ impl Blocks for Segment {
 
 impl SegmentFile {
     pub(crate) fn open(id: FileId, file: Box<dyn DiskFile>, cache: Arc<Cache>) -> Result<Self> {
-        let name = id.to_string();
-        let too_short = || StoreError::damaged(&name, "it is too short");
-        let end = file.size()?.checked_sub(4).ok_or_else(too_short)?;
-        let length = u32::from_le_bytes(file.read(end, 4)?.try_into().map_err(|_| too_short())?);
-        let start = end.checked_sub(length.into()).ok_or_else(too_short)?;
-        let footer = unseal(&name, &file.read(start, length as usize)?)?;
-        Ok(Self { id, file, footer, cache })
+        let (bytes, footer) = (file.size()?, Footer::read(&id.to_string(), file.as_ref())?);
+        Ok(Self { id, file: Ok(file), bytes, footer, cache, damage: OnceLock::new() })
     }
 
-    /// Reads every chunk and checks its checksum.
+    /// Stands in for a file that could not be opened. Every read of it fails with `error`.
+    pub(crate) fn lost(id: FileId, error: StoreError, cache: Arc<Cache>) -> Self {
+        let footer = Footer { index: BlockIndex::unknown(), ..Footer::default() };
+        Self { id, file: Err(error.clone()), bytes: 0, footer, cache, damage: error.into() }
+    }
+
+    /// Reads the footer and every chunk from the disk, and checks their checksums.
     pub(crate) fn verify(&self) -> Result<()> {
-        self.chunks().try_for_each(|chunk| self.read(chunk).map(drop))
-    }
-
-    fn chunks(&self) -> impl Iterator<Item = Chunk> {
-        self.footer.chunks.iter().chain(&self.footer.filters).copied()
+        Footer::read(&self.id.to_string(), self.handle()?).map_err(|error| self.blame(error))?;
+        self.footer.all_chunks().try_for_each(|chunk| self.read(chunk).map(drop))
     }
 
     /// Whether the file groups its columns as `schema` does. Columns that it lacks are no reason to differ.
     pub(crate) fn is_grouped_as(&self, schema: &Schema) -> bool {
-        let stored: HashSet<_> = self.footer.families.iter().map(Vec::as_slice).collect();
-        let last = stored.iter().copied().flatten().filter(|&&id| schema.get(id).is_some()).max();
+        let ids = |family: &Batch| family.columns().iter().map(|(id, _)| *id).collect();
+        let stored: HashSet<Vec<_>> = self.footer.families.iter().map(ids).collect();
+        let last = stored.iter().flatten().filter(|&&id| schema.get(id).is_some()).max();
         schema.families().iter().all(|family| {
             let present = &family.columns[..family.columns.partition_point(|id| Some(id) <= last)];
             present.is_empty() || stored.contains(present)
         })
     }
 
-    /// The chunk that holds `column`.
-    fn fetch(&self, chunk: Chunk, column: ColumnId, meter: &Meter) -> Result<Arc<Batch>, Stop> {
+    /// The chunk that holds `column`. It is damaged unless it `fits` the footer.
+    fn fetch(
+        &self,
+        chunk: Chunk,
+        column: ColumnId,
+        fits: impl Fn(&Batch) -> bool,
+        meter: &Meter,
+    ) -> Result<Arc<Batch>, Stop> {
         let key = (self.id, chunk.offset);
         let (cached, bytes) = (self.cache.get(&key), chunk.length.into());
         let uncached_bytes = if cached.is_some() { 0 } else { bytes };
@@ -198,8 +219,13 @@ impl SegmentFile {
         if meter.pace() == Pace::Brief {
             return Err(Stop::WouldBlock);
         }
-        let decoded = Packed(self.read(chunk)?.into()).unpack();
-        let decoded = Arc::new(decoded.map_err(|error| StoreError::damaged(&self.id.to_string(), error))?);
+        let decoded = match Packed(self.read(chunk)?.into()).unpack() {
+            Ok(decoded) if fits(&decoded) => Arc::new(decoded),
+            _ => {
+                let error = StoreError::damaged(&self.id.to_string(), "a chunk is not what the footer says");
+                return Err(self.blame(error).into());
+            }
+        };
         if meter.pace() == Pace::Patient {
             self.cache.insert(key, decoded.clone());
         }
@@ -207,15 +233,62 @@ impl SegmentFile {
     }
 
     fn read(&self, chunk: Chunk) -> Result<Vec<u8>> {
-        let bytes = self.file.read(chunk.offset, chunk.length as usize)?;
-        verify(&self.id.to_string(), &bytes, chunk.checksum)?;
+        let bytes = self.read_bytes(chunk.offset, chunk.length as usize)?;
+        verify(&self.id.to_string(), &bytes, chunk.checksum).map_err(|error| self.blame(error))?;
         Ok(bytes)
+    }
+
+    /// Some bytes of the file, unchecked.
+    pub(crate) fn read_bytes(&self, offset: u64, length: usize) -> Result<Vec<u8>> {
+        self.handle()?.read(offset, length).map_err(|error| self.blame(error))
+    }
+
+    fn handle(&self) -> Result<&dyn DiskFile> {
+        self.file.as_deref().map_err(StoreError::clone)
+    }
+
+    /// Marks the segment as damaged, and returns the first error that did so.
+    fn blame(&self, error: StoreError) -> StoreError {
+        self.damage.get_or_init(|| StoreError::Damaged(error.to_string())).clone()
+    }
+}
+
+fn is_like(rows: &Batch, family: &Batch) -> bool {
+    let [own, expected] =
+        [rows, family].map(|batch| batch.columns().iter().map(|(id, array)| (id, array.data_type())));
+    own.eq(expected)
+}
+
+fn is_filter(words: &Batch) -> bool {
+    let numbers = words.get(ColumnId::HEAD).and_then(|array| array.as_primitive_opt::<UInt64Type>());
+    numbers.is_some_and(|numbers| !numbers.is_empty())
+}
+
+impl Footer {
+    fn read(name: &str, file: &dyn DiskFile) -> Result<Self> {
+        let too_short = || StoreError::damaged(name, "it is too short");
+        let end = file.size()?.checked_sub(4).ok_or_else(too_short)?;
+        let length = u32::from_le_bytes(file.read(end, 4)?.try_into().map_err(|_| too_short())?);
+        let start = end.checked_sub(length.into()).ok_or_else(too_short)?;
+        // A wrong length could otherwise have most of a large file read into memory.
+        check_mark(name, &file.read(start, HEADER_BYTES.min(length as usize))?)?;
+        let footer: Self = unseal(name, &file.read(start, length as usize)?)?;
+        let blocks = footer.index.blocks();
+        let is_sound = footer.index.is_sound(BLOCK_ROWS_MAX)
+            && footer.chunks.len() == blocks * footer.families.len()
+            && footer.filters.len() == blocks.div_ceil(GROUP_BLOCKS)
+            && footer.all_chunks().all(|chunk| chunk.offset.saturating_add(chunk.length.into()) <= start);
+        is_sound.then_some(footer).ok_or_else(|| StoreError::damaged(name, "its footer contradicts itself"))
+    }
+
+    fn all_chunks(&self) -> impl Iterator<Item = Chunk> {
+        self.chunks.iter().chain(&self.filters).copied()
     }
 }
 
 impl Drop for SegmentFile {
     fn drop(&mut self) {
-        for chunk in self.chunks() {
+        for chunk in self.footer.all_chunks() {
             self.cache.remove(&(self.id, chunk.offset));
         }
     }

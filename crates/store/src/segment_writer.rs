@@ -6,10 +6,9 @@ use arrow_array::UInt64Array;
 use ninecell_model::{Batch, ColumnId};
 
 use crate::envelope::seal;
-use crate::segment::{Chunk, Footer, GROUP_BLOCKS};
+use crate::segment::{BLOCK_ROWS_MAX, Chunk, Footer, GROUP_BLOCKS};
 use crate::{Arrival, Result, presence};
 
-const BLOCK_ROWS_MAX: usize = 2_048;
 const BLOCK_BYTES_MAX: usize = 1 << 20;
 const BUFFER_BYTES: usize = 1 << 20;
 
@@ -17,6 +16,7 @@ pub(crate) struct SegmentWriter<'a> {
     file: &'a mut Arrival,
     buffer: Vec<u8>,
     offset: u64,
+    families: Vec<Vec<ColumnId>>,
     footer: Footer,
     /// The heads of the blocks that have no filter yet.
     heads: Vec<u64>,
@@ -24,21 +24,19 @@ pub(crate) struct SegmentWriter<'a> {
 
 impl<'a> SegmentWriter<'a> {
     pub(crate) fn new(file: &'a mut Arrival, families: Vec<Vec<ColumnId>>) -> Self {
-        Self {
-            file,
-            buffer: Vec::new(),
-            offset: 0,
-            footer: Footer { families, ..Footer::default() },
-            heads: Vec::new(),
-        }
+        Self { file, buffer: Vec::new(), offset: 0, families, footer: Footer::default(), heads: Vec::new() }
     }
 
     /// Appends rows whose keys come after all earlier ones.
     pub(crate) fn append(&mut self, rows: &Batch) -> Result<()> {
         let even_share = rows.len().div_ceil(rows.len().div_ceil(BLOCK_ROWS_MAX).max(1));
         for block in rows.chunks(even_share, BLOCK_BYTES_MAX) {
-            for family in 0..self.footer.families.len() {
-                let chunk = self.put(&block.select(&self.footer.families[family]));
+            if self.footer.families.is_empty() {
+                self.footer.families =
+                    self.families.iter().map(|ids| block.select(ids).slice(0..0)).collect();
+            }
+            for family in 0..self.families.len() {
+                let chunk = self.put(&block.select(&self.families[family]));
                 self.footer.chunks.push(chunk);
             }
             self.footer.index.push(block.unsigned(ColumnId::HEAD));

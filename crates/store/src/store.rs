@@ -11,6 +11,7 @@ use ninecell_query::{Bitmap, Blocks};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::disk::DRAFT_SUFFIX;
 use crate::envelope::{seal, unseal};
 use crate::rows::Part;
 use crate::segment::{Cache, DecodedBytes, Segment, SegmentFile};
@@ -18,12 +19,17 @@ use crate::{Disk, DiskFile, FileId, Result, RowSet, StoreError};
 
 const IDENTITY_NAME: &str = "identity";
 const MANIFEST_SUFFIX: &str = ".manifest";
+const DROPPED_SUFFIX: &str = ".dropped";
+/// A large file is synced as it grows, so that no one sync comes near its deadline.
+const UNSYNCED_BYTES_MAX: u64 = 32 << 20;
 
 /// Everything that a replica is at one log position. With its files, it is also a Raft snapshot.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Manifest {
     /// The replica's state apart from its rows, which the store does not read.
     pub state: Bytes,
+    /// The size of the files together.
+    pub bytes: u64,
     parts: Vec<(FileId, Range<usize>, Arc<Bitmap>)>,
 }
 
@@ -33,7 +39,11 @@ impl Manifest {
         let describe = |part: &Part| {
             (part.segment.file().expect("the rows are all in files").id, part.rows.clone(), part.dead.clone())
         };
-        Self { state, parts: rows.parts.iter().map(describe).collect() }
+        Self {
+            state,
+            bytes: rows.files().map(|file| file.bytes).sum(),
+            parts: rows.parts.iter().map(describe).collect(),
+        }
     }
 
     /// The files that hold the rows, each once.
@@ -60,8 +70,9 @@ impl Arrival {
     /// Appends to the file.
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.file.write(self.length, bytes)?;
+        let before = self.length;
         self.length += bytes.len() as u64;
-        Ok(())
+        if before / UNSYNCED_BYTES_MAX < self.length / UNSYNCED_BYTES_MAX { self.file.sync() } else { Ok(()) }
     }
 
     /// Makes the finished file durable, which it must be before it is adopted.
@@ -85,6 +96,9 @@ pub struct Store {
     next_file: AtomicU64,
     segments: Mutex<BTreeMap<FileId, Arc<Segment>>>,
     saved: Mutex<HashMap<RegionId, RowSet>>,
+    unreadable: Vec<(RegionId, StoreError)>,
+    /// The files that no readable manifest referred to at the start.
+    orphans: Mutex<Vec<FileId>>,
 }
 
 impl Store {
@@ -100,11 +114,12 @@ impl Store {
     }
 
     /// Opens the store, and returns it with the state and the rows that each replica last saved.
+    /// Damage does not prevent that: see [`RowSet::damage`] and [`unreadable`](Self::unreadable).
     pub fn open(disk: Arc<dyn Disk>, cache_bytes: usize) -> Result<(Self, Vec<(Bytes, RowSet)>)> {
         // A killed process may have left names that a power cut would still undo.
         disk.sync()?;
         let files = disk.numbered(FileId::SUFFIX)?;
-        let store = Self {
+        let mut store = Self {
             cache: Arc::new(Cache::with_weighter(
                 cache_bytes / (24 << 10) + 1,
                 cache_bytes as u64,
@@ -113,24 +128,32 @@ impl Store {
             next_file: AtomicU64::new(files.last().map_or(1, |last| last + 1)),
             segments: Mutex::default(),
             saved: Mutex::default(),
+            unreadable: Vec::new(),
+            orphans: Mutex::default(),
             disk,
         };
         let mut replicas = Vec::new();
         for region in store.disk.numbered(MANIFEST_SUFFIX)? {
-            let name = format!("{region}{MANIFEST_SUFFIX}");
-            let manifest: Manifest = unseal(&name, &store.disk.read(&name)?)?;
-            let open = |file: FileId| {
-                let known = store.segments.lock().get(&file).cloned();
-                known.map_or_else(|| store.register(file), Ok)
-            };
-            let rows = resolve(&manifest, manifest.files().map(open).collect::<Result<_>>()?)?;
-            store.saved.lock().insert(RegionId(region), rows.clone());
-            replicas.push((manifest.state, rows));
+            match store.load(region) {
+                Ok((state, rows)) => {
+                    store.saved.lock().insert(RegionId(region), rows.clone());
+                    replicas.push((state, rows));
+                }
+                Err(error @ StoreError::Damaged(_)) => store.unreadable.push((RegionId(region), error)),
+                Err(error) => return Err(error),
+            }
         }
-        for orphan in files.into_iter().map(FileId).filter(|file| !store.segments.lock().contains_key(file)) {
-            store.disk.remove(&orphan.to_string())?;
+        let orphans = files.into_iter().map(FileId).filter(|file| !store.segments.lock().contains_key(file));
+        *store.orphans.lock() = orphans.collect();
+        for draft in store.disk.list()?.iter().filter(|name| name.ends_with(DRAFT_SUFFIX)) {
+            store.disk.remove(draft)?;
         }
         Ok((store, replicas))
+    }
+
+    /// The replicas whose manifests were damaged at the start.
+    pub fn unreadable(&self) -> &[(RegionId, StoreError)] {
+        &self.unreadable
     }
 
     /// Records a replica's state and rows in one durable step. The rows must all be in files.
@@ -140,12 +163,23 @@ impl Store {
         Ok(())
     }
 
-    /// Removes a replica's manifest durably. Its files go with the next sweep.
-    pub fn remove(&self, region: RegionId) -> Result<()> {
-        self.disk.remove(&format!("{region}{MANIFEST_SUFFIX}"))?;
+    /// Turns a replica's manifest durably into a note that it was dropped, so that a log without a manifest
+    /// is never mistaken for that. Its files go with the next sweep.
+    pub fn mark_dropped(&self, region: RegionId) -> Result<()> {
+        self.disk.rename(&format!("{region}{MANIFEST_SUFFIX}"), &format!("{region}{DROPPED_SUFFIX}"))?;
         self.disk.sync()?;
         self.saved.lock().remove(&region);
         Ok(())
+    }
+
+    /// The replicas that have such a note.
+    pub fn dropped(&self) -> Result<Vec<RegionId>> {
+        Ok(self.disk.numbered(DROPPED_SUFFIX)?.into_iter().map(RegionId).collect())
+    }
+
+    /// Removes the note, once the replica's log is durably gone.
+    pub fn forget(&self, region: RegionId) -> Result<()> {
+        self.disk.remove(&format!("{region}{DROPPED_SUFFIX}"))
     }
 
     /// Removes the files that nothing refers to any more.
@@ -155,14 +189,26 @@ impl Store {
         unused.into_iter().try_for_each(|(file, _)| self.disk.remove(&file.to_string()))
     }
 
+    /// Removes the files that a crash left behind. While a manifest is lost, its files are among them.
+    pub fn remove_orphans(&self) -> Result<()> {
+        let orphans = std::mem::take(&mut *self.orphans.lock());
+        orphans.into_iter().try_for_each(|file| self.disk.remove(&file.to_string()))
+    }
+
     /// Up to `length` bytes of a file, for another node. There are none past its end.
     pub fn read_file(&self, id: FileId, offset: u64, length: usize) -> Result<Vec<u8>> {
         let segment = self.segments.lock().get(&id).cloned();
         let file = segment
             .as_deref()
             .and_then(Segment::file)
-            .ok_or_else(|| StoreError(format!("the file {id} is gone")))?;
-        file.file.read(offset, file.file.size()?.saturating_sub(offset).min(length as u64) as usize)
+            .ok_or_else(|| StoreError::Failed(format!("the file {id} is gone")))?;
+        file.read_bytes(offset, file.bytes.saturating_sub(offset).min(length as u64) as usize)
+    }
+
+    /// Checks a file in full, if it is still here. Damage shows in the rows that refer to it.
+    pub fn verify(&self, id: FileId) -> Result<()> {
+        let segment = self.segments.lock().get(&id).cloned();
+        segment.as_deref().and_then(Segment::file).map_or(Ok(()), SegmentFile::verify)
     }
 
     /// Begins a new segment file.
@@ -191,11 +237,49 @@ impl Store {
         Ok(segment)
     }
 
+    fn load(&self, region: u64) -> Result<(Bytes, RowSet)> {
+        let name = format!("{region}{MANIFEST_SUFFIX}");
+        let manifest: Manifest = unseal(&name, &self.disk.read(&name)?)?;
+        let open = |id: FileId| {
+            let known = self.segments.lock().get(&id).cloned();
+            match known.map_or_else(|| self.register(id), Ok) {
+                Err(error @ StoreError::Damaged(_)) => {
+                    // No new file may take the name of one that is missing.
+                    self.next_file.fetch_max(id.0.saturating_add(1), Ordering::Relaxed);
+                    Ok(self.keep(SegmentFile::lost(id, error, self.cache.clone())))
+                }
+                opened => opened,
+            }
+        };
+        let rows = resolve(&manifest, manifest.files().map(open).collect::<Result<_>>()?)?;
+        Ok((manifest.state, rows))
+    }
+
     fn register(&self, id: FileId) -> Result<Arc<Segment>> {
         let file = self.disk.open(&id.to_string())?;
-        let segment = Arc::new(Segment::File(SegmentFile::open(id, file, self.cache.clone())?));
+        Ok(self.keep(SegmentFile::open(id, file, self.cache.clone())?))
+    }
+
+    fn keep(&self, file: SegmentFile) -> Arc<Segment> {
+        let (id, segment) = (file.id, Arc::new(Segment::File(file)));
         self.segments.lock().insert(id, segment.clone());
-        Ok(segment)
+        segment
+    }
+}
+
+impl RowSet {
+    /// What was wrong with each of the files that a read has found to be damaged.
+    pub fn damage(&self) -> impl Iterator<Item = &StoreError> {
+        self.files().filter_map(|file| file.damage.get())
+    }
+
+    /// Reads the files in full, past the cache, and checks their checksums.
+    pub fn verify(&self) -> Result<()> {
+        self.files().try_for_each(SegmentFile::verify)
+    }
+
+    fn files(&self) -> impl Iterator<Item = &SegmentFile> {
+        self.parts.iter().filter_map(|part| part.segment.file())
     }
 }
 
@@ -203,7 +287,7 @@ impl Store {
 fn resolve(manifest: &Manifest, segments: Vec<Arc<Segment>>) -> Result<RowSet> {
     assert_eq!(manifest.parts.len(), segments.len(), "each part needs its file");
     let parts = manifest.parts.iter().zip(segments).map(|((file, rows, dead), segment)| {
-        if rows.end > segment.index().rows() {
+        if rows.start > rows.end || rows.end > segment.index().rows() {
             return Err(StoreError::damaged(&file.to_string(), "it has fewer rows than a manifest says"));
         }
         Ok(Part { segment, rows: rows.clone(), dead: dead.clone(), is_sealed: false })

@@ -53,7 +53,7 @@ impl Ninecell {
         }
         Ok(format!(
             "{version}, with its defaults. Nodes: {}; replicas: {}; row regions: {}; id regions: {}; leaders \
-             by node: {:?}. Its disk space is the cluster's whole folder, logs included.",
+             by node: {:?}. Its disk space is the cluster's whole folder, with the logs and without the reserves.",
             self.pids.len(),
             self.replicas().await?,
             count(RegionKind::Rows),
@@ -85,7 +85,8 @@ impl System for Ninecell {
     }
 
     async fn bytes_per_replica(&self) -> Result<u64> {
-        let usage = process::output(Command::new("du").arg("-sk").arg(&self.cluster.folder))?;
+        let usage =
+            process::output(Command::new("du").args(["-sk", "--exclude=reserve"]).arg(&self.cluster.folder))?;
         let kibibytes: u64 = usage.split_whitespace().next().unwrap_or_default().parse()?;
         Ok(kibibytes * 1024 / self.replicas().await?)
     }

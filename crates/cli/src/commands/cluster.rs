@@ -83,7 +83,15 @@ async fn status(options: &Options) -> Result<()> {
     let reports = ninecell_cluster::status(&options.cluster, options.listing_timeout()).await?;
     let row = |NodeReport { node, address, pid, state }| {
         let [replicas, leaders] = match &state {
-            State::Up(status) => [status.replicas, status.leaders].map(integer),
+            State::Up(status) => {
+                if status.is_full {
+                    note(format_args!("node {node}: its disk is full"));
+                }
+                if status.damaged > 0 {
+                    note(format_args!("node {node} has {}", counted(status.damaged, "damaged replica")));
+                }
+                [status.replicas, status.leaders].map(integer)
+            }
             State::Down => [Value::Null, Value::Null],
             State::Unreachable(cause) => {
                 note(format_args!("node {node}: {cause}"));

@@ -18,13 +18,15 @@ pub struct Retry {
     deadline: Instant,
     refusals: u32,
     last_cause: Option<String>,
+    /// An attempt got no answer, and may still take effect.
+    is_in_doubt: bool,
 }
 
 impl Retry {
     /// Attempts that end after `timeout`.
     pub fn new(timeout: Duration) -> Self {
         let deadline = Instant::now() + timeout.min(Duration::from_secs(1 << 30));
-        Self { timeout, deadline, refusals: 0, last_cause: None }
+        Self { timeout, deadline, refusals: 0, last_cause: None, is_in_doubt: false }
     }
 
     /// Runs one attempt, unless the deadline comes first.
@@ -34,7 +36,9 @@ impl Retry {
 
     /// Notes a refusal that another attempt may get past, and returns any other as an error.
     pub fn note(&mut self, refusal: Refusal) -> Result<()> {
+        self.is_in_doubt |= matches!(refusal, Refusal::Unreachable(_));
         match Error::from(refusal) {
+            Error::DiskFull(cause) if self.is_in_doubt => return Err(Error::OutcomeUnknown(cause)),
             Error::Unavailable(cause) => self.last_cause = Some(cause),
             error => return Err(error),
         }

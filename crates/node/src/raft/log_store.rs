@@ -13,7 +13,6 @@ use openraft::{LogState, RaftLogReader};
 use tokio::sync::oneshot;
 
 use super::{Types, log_id, our_entry, our_vote, position, raft_entry, raft_vote};
-use crate::state::SEED;
 
 /// An append to a follower ends with the entry that passes this size.
 const APPEND_BYTES: usize = 1 << 20;
@@ -29,12 +28,20 @@ impl LogStore {
         Self { log, region }
     }
 
-    /// Gives a replica that has `applied` entries but has never voted a vote for nobody in the seed's term.
-    /// openraft expects a vote as high as the last entry.
+    /// Makes the vote and the log agree with a manifest that did not come of them: a seed, or a peer's copy.
     pub(crate) async fn begin_at(&self, applied: Option<Position>) -> io::Result<()> {
-        if applied.is_some() && self.log.vote(self.region).is_none() {
-            let vote = Vote { term: SEED.term, candidate: ReplicaId(0), is_won: false };
+        let Some(applied) = applied else { return Ok(()) };
+        // openraft expects a vote as high as the last entry. This one is for nobody.
+        if self.log.vote(self.region).is_none_or(|vote| vote.term < applied.term) {
+            let vote = Vote { term: applied.term, candidate: ReplicaId(0), is_won: false };
             durably(|done| self.log.save_vote(self.region, vote, done)).await?;
+        }
+        // Unless the log has the applied entry, which is committed, nothing in it is of any more use.
+        let own = self.log.read(self.region, applied.index..applied.index + 1, 0).pop();
+        let is_known = own.is_some_and(|entry| entry.position == applied);
+        if !is_known && self.log.usage(self.region).purged < Some(applied) {
+            self.log.truncate(self.region, applied.index, Box::new(|| ()));
+            self.log.purge(self.region, applied);
         }
         Ok(())
     }
@@ -45,7 +52,7 @@ impl LogStore {
     }
 }
 
-async fn durably(submit: impl FnOnce(Durable)) -> io::Result<()> {
+pub(crate) async fn durably(submit: impl FnOnce(Durable)) -> io::Result<()> {
     let (sender, done) = oneshot::channel();
     submit(Box::new(move || sender.send(()).unwrap_or_default()));
     done.await.map_err(|_| io::Error::other("the log has failed"))

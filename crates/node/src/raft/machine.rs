@@ -1,10 +1,12 @@
 //! Applies committed entries to a replica's state.
 //!
 //! Apply reads no clock and sends nothing. A refusal is part of the result, and every replica reaches the
-//! same one. A fault of this node's own stops it, before it can differ from the others.
+//! same one. A fault of this node's own must not make it differ from the others. So apply waits for room if
+//! the disk is full, waits for a rebuild if a file is damaged, and stops the node after anything else.
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt};
 use ninecell_model::wire::Refusal;
@@ -12,13 +14,17 @@ use ninecell_store::Position;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, PayloadOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, SnapshotMeta};
+use tokio::time::sleep;
 
 use super::{Types, log_id, members, position, stored_membership};
 use crate::checkpoint::{self, Checkpoint};
+use crate::host::FULL_DISK_PAUSE;
 use crate::pace::paced;
 use crate::protocol::{Applied, Command, Effect};
 use crate::state::{Role, State, View};
 use crate::{NodeError, delivery, split};
+
+const HALT_PAUSE: Duration = Duration::from_millis(50);
 
 pub(crate) struct Machine(pub(crate) Arc<State>);
 
@@ -27,6 +33,10 @@ impl Machine {
         let state = self.0.clone();
 
         let mut book = state.book.clone().lock_owned().await;
+        // A retired replica has let go of its rows, so a split would make a right half without them.
+        if state.is_retired() {
+            return Ok(Err(Refusal::NoReplica));
+        }
         let (bytes, command) = match payload {
             EntryPayload::Normal(proposal) => (proposal.0.len(), proposal.command()?),
             other => {
@@ -68,8 +78,26 @@ impl Machine {
         Ok(apply.await?)
     }
 
-    fn fatal(&self, error: NodeError) -> io::Error {
-        io::Error::other(self.0.host.failure.raise(error))
+    /// Repeats a `step` that has no effect when it fails, until it succeeds or nothing can help it.
+    async fn persist<T, F>(&self, step: impl Fn() -> F) -> io::Result<T>
+    where
+        F: Future<Output = Result<T, NodeError>>,
+    {
+        let state = &self.0;
+        loop {
+            match step().await {
+                Ok(done) => return Ok(done),
+                Err(error) if state.is_retired() => return Err(io::Error::other(error)),
+                Err(NodeError::Full(_)) => sleep(FULL_DISK_PAUSE).await,
+                Err(NodeError::Damaged(cause)) => {
+                    state.halt.get_or_init(|| cause);
+                    while !state.is_retired() {
+                        sleep(HALT_PAUSE).await;
+                    }
+                }
+                Err(error) => return Err(io::Error::other(state.host.failure.raise(error))),
+            }
+        }
     }
 }
 
@@ -91,8 +119,8 @@ impl RaftStateMachine<Types> for Machine {
             if responder.is_none() && matches!(entry.payload, EntryPayload::Normal(_)) {
                 self.0.host.budget.room().await;
             }
-            let applied = self.apply_entry(position(entry.log_id), entry.payload).await;
-            let applied = applied.map_err(|error| self.fatal(error))?;
+            let applied =
+                self.persist(|| self.apply_entry(position(entry.log_id), entry.payload.clone())).await?;
             if let Some(responder) = responder {
                 responder.send(applied);
             }
@@ -110,7 +138,7 @@ impl RaftStateMachine<Types> for Machine {
         _: &SnapshotMetaOf<Types>,
         received: Arc<Checkpoint>,
     ) -> io::Result<()> {
-        checkpoint::install(&self.0, received).await.map_err(|error| self.fatal(error))
+        self.persist(|| checkpoint::install(&self.0, received.clone())).await
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Arc<Checkpoint>>>> {

@@ -18,7 +18,7 @@ use openraft::impls::leader_id_std::LeaderId;
 use openraft::type_config::alias::{EntryOf, LogIdOf, MembershipOf, StoredMembershipOf, VoteOf};
 use openraft::{Config, EntryPayload, LogId, Membership, SnapshotPolicy, StoredMembership};
 
-pub(crate) use self::log_store::LogStore;
+pub(crate) use self::log_store::{LogStore, durably};
 pub(crate) use self::machine::Machine;
 pub(crate) use self::network::{Peers, append, ask_vote, hand_over};
 use crate::protocol::{Applied, Command};

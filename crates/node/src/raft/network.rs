@@ -219,11 +219,14 @@ fn stopped(error: impl ToString) -> Refusal {
 pub(crate) async fn append(host: &Host, call: Append) -> Result<Appended, Refusal> {
     let replica = host.addressee(call.to)?;
     // Entries stay in memory until they are applied and saved, so a slow follower slows its leader. It does
-    // so only while it has entries that it knows to be committed, as nothing else need happen to apply those.
+    // so only while it has entries that it knows to be committed, as nothing else need happen to apply those,
+    // or while a rebuild keeps it from purging.
     let is_behind = || replica.metrics(|metrics| metrics.last_applied < metrics.local_committed);
-    if !call.entries.is_empty() && host.log.bytes() > 2 * host.budget.log_bytes() && is_behind() {
+    let is_held = || is_behind() || host.rebuilds.is_under_way(replica.region);
+    if !call.entries.is_empty() && host.log.bytes() > 2 * host.budget.log_bytes() && is_held() {
         return Err(Refusal::Busy("the follower is behind with its log".into()));
     }
+    crate::space::admit_entries(&replica, &call.entries)?;
     let request = AppendEntriesRequest {
         vote: raft_vote(call.vote),
         prev_log_id: call.previous.map(log_id),

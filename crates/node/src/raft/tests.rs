@@ -18,7 +18,7 @@ use super::{LogStore, Machine, Types};
 use crate::checkpoint::{self, Checkpoint};
 use crate::host::Host;
 use crate::state::{Saved, State};
-use crate::{MEMORY_BYTES_MIN, Settings, placement};
+use crate::{DISK_DEADLINE, MEMORY_BYTES_MIN, Settings, placement};
 
 /// The machine together with the upkeep's part in a snapshot, which is to save the replica first.
 struct Kept(Machine);
@@ -69,7 +69,9 @@ impl StoreBuilder<Types, LogStore, Kept, TempDir> for EmptyReplica {
             memory_bytes: MEMORY_BYTES_MIN,
             connection: Connection { nodes: Vec::new(), credentials },
         };
-        let host = Host::open(&settings, Arc::new(Folder::lock(folder.path()).unwrap())).await.unwrap();
+        let host = Host::open(&settings, Arc::new(Folder::lock(folder.path()).unwrap()), DISK_DEADLINE)
+            .await
+            .unwrap();
         let region = placement::meta_region(&[settings.id]);
         let log = LogStore::new(host.log.clone(), region.id);
         Ok((folder, log, Kept(Machine(Arc::new(State::new(host, Saved::empty(region), RowSet::default()))))))

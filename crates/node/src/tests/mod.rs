@@ -1,2 +1,4 @@
+mod disks;
 mod model;
+mod trial;
 mod writes;

@@ -38,7 +38,7 @@ fn view(kind: RegionKind) -> View {
 }
 
 /// A put of `id` at a longitude, or a delete.
-fn write(view: &View, sequence: u64, id: i64, lon: Option<i64>) -> Write {
+pub(super) fn write(view: &View, sequence: u64, id: i64, lon: Option<i64>) -> Write {
     let values = [Some(id), lon, lon.map(|_| 0)].into_iter().flatten();
     let columns = view.schema().unwrap().columns().iter().zip(values).map(|(column, value)| {
         let mut builder = ColumnBuilder::new(column.data_type, 1);

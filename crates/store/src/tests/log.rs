@@ -3,7 +3,7 @@ use std::sync::mpsc;
 use fastrand::Rng;
 use ninecell_model::{RegionId, ReplicaId};
 
-use super::power::FragileDisk;
+use crate::testing::FragileDisk;
 use crate::{Disk, Durable, Entry, Log, Position, Vote};
 
 const FILE_BYTES: usize = 1_500;
@@ -109,7 +109,7 @@ fn damage_before_the_last_frame_is_an_error_and_not_a_shorter_log() {
         let copy = disk.after_cut(&mut Rng::with_seed(0));
         let file = copy.open("1.log").unwrap();
         file.write(offset, &[file.read(offset, 1).unwrap()[0] ^ 0x10]).unwrap();
-        assert!(open(&copy).is_err_and(|error| error.0.contains("1.log")), "byte {offset}");
+        assert!(open(&copy).is_err_and(|error| error.to_string().contains("1.log")), "byte {offset}");
     }
 }
 

@@ -1,3 +1,2 @@
 mod log;
-mod power;
 mod rows;

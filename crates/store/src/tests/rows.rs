@@ -8,7 +8,7 @@ use fastrand::Rng;
 use ninecell_model::{Batch, ColumnId, DataType, Key, NodeId, RegionId, Schema, Span};
 use ninecell_query::{Meter, Pace, Stop};
 
-use super::power::FragileDisk;
+use crate::testing::FragileDisk;
 use crate::{Compaction, Disk, Effort, Folder, Manifest, Result, RowSet, Store};
 
 const VALUE: ColumnId = ColumnId(3);
@@ -132,7 +132,9 @@ fn a_power_cut_at_any_step_of_a_save_leaves_the_old_state_or_the_new() {
             }
         }
         let disk = disk.after_cut(&mut random);
-        let (_store, replicas) = Store::open(disk.shared(), 1 << 20).unwrap();
+        let (store, replicas) = Store::open(disk.shared(), 1 << 20).unwrap();
+        store.remove_orphans().unwrap();
+        assert!(store.unreadable().is_empty() && replicas[0].1.verify().is_ok(), "after {steps} steps");
         let (label, rows) = (usize::from(replicas[0].0[0]), &replicas[0].1);
         assert!(label + 2 >= models.len() && matches(rows, &models[label]), "after {steps} steps");
         assert_eq!(disk.shared().numbered(".segment").unwrap().len(), rows.parts.len());
@@ -171,10 +173,10 @@ fn a_damaged_segment_is_refused_when_it_is_copied_and_when_it_is_read() {
 fn a_folder_has_one_user_one_owner_and_a_known_format() {
     let folder = tempfile::tempdir().unwrap();
     let disk: Arc<dyn Disk> = Arc::new(Folder::create(folder.path()).unwrap());
-    assert!(Folder::lock(folder.path()).is_err_and(|error| error.0.contains("another process")));
+    assert!(Folder::lock(folder.path()).is_err_and(|error| error.to_string().contains("another process")));
     assert_eq!(Store::owner(&disk), Ok(None));
     Store::open(disk.clone(), 0).unwrap().0.sign(NodeId(4)).unwrap();
     assert_eq!(Store::owner(&disk), Ok(Some(NodeId(4))));
     disk.open("identity").unwrap().write(4, &[9]).unwrap();
-    assert!(Store::owner(&disk).is_err_and(|error| error.0.contains("format version 9")));
+    assert!(Store::owner(&disk).is_err_and(|error| error.to_string().contains("format version 9")));
 }

@@ -1,0 +1,184 @@
+//! What a node does about full disks, its own and those of others.
+//!
+//! While a majority of a region's replicas have room, the region goes on without the others: a full leader
+//! hands over, and a full follower takes no entries. Once the majority lacks room, its leader refuses whatever
+//! adds data, before proposing it. Deletes then go on out of the reserves, on all replicas.
+//!
+//! Nodes tell each other about their room only while one of them lacks it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use ninecell_client::routing::Retry;
+use ninecell_model::wire::{Change, Refusal, Write};
+use ninecell_model::{NodeId, Region, RegionId};
+use ninecell_store::{Entry, Room};
+use parking_lot::RwLock;
+use tokio::time::{sleep, timeout};
+
+use crate::host::Host;
+use crate::pace::blocking;
+use crate::protocol::CompareRoom;
+use crate::replica::Replica;
+use crate::state::Role;
+
+const SURVEY_PAUSE: Duration = Duration::from_millis(100);
+const COMPARE_PAUSE: Duration = Duration::from_millis(200);
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// The other nodes that lack room, or that do not answer (`None`) while some node does.
+#[derive(Default)]
+pub(crate) struct Shortages(RwLock<BTreeMap<NodeId, Option<Room>>>);
+
+impl Shortages {
+    fn note(&self, node: NodeId, room: Option<Room>) {
+        let mut nodes = self.0.write();
+        match room {
+            Some(Room::Ample) => nodes.remove(&node),
+            _ => nodes.insert(node, room),
+        };
+    }
+}
+
+impl Host {
+    /// The room on this node. Rows that cannot be flushed stay in memory, so that can run out first.
+    pub(crate) fn room(&self) -> Room {
+        match self.disk.room() {
+            Room::Short if self.budget.is_overdrawn() => Room::Spent,
+            room => room,
+        }
+    }
+
+    /// Refuses to begin on files of `bytes` that the disk has no room for.
+    pub(crate) fn check_room_for(&self, bytes: u64) -> Result<(), Refusal> {
+        let has_room = self.room() == Room::Ample && bytes < self.disk.spare_bytes() / 10 * 9;
+        has_room.then_some(()).ok_or_else(|| self.too_full())
+    }
+
+    /// Refuses unless a majority of each region's replicas have the room that is `needed`.
+    pub(crate) fn check_room<'a>(
+        &self,
+        regions: impl IntoIterator<Item = &'a Region>,
+        needed: Room,
+    ) -> Result<(), Refusal> {
+        let others = self.shortages.0.read();
+        let room_of = |node| match node == self.id {
+            true => Some(self.room()),
+            false => others.get(&node).copied().unwrap_or(Some(Room::Ample)),
+        };
+        for region in regions {
+            let mut lacking: Vec<_> = region.nodes().filter(|&node| room_of(node) < Some(needed)).collect();
+            if 2 * lacking.len() >= region.replicas.len()
+                && lacking.iter().any(|&node| room_of(node).is_some())
+            {
+                lacking.sort_unstable();
+                let describe = |node| match room_of(node) {
+                    None => format!("node {node} does not answer"),
+                    Some(Room::Spent) => {
+                        format!("the disk of node {node} is full and its reserve is used up")
+                    }
+                    Some(_) => format!("the disk of node {node} is full"),
+                };
+                return Err(Refusal::Full(lacking.into_iter().map(describe).collect::<Vec<_>>().join(", ")));
+            }
+        }
+        Ok(())
+    }
+
+    fn is_any_short(&self) -> bool {
+        self.room() < Room::Ample || self.shortages.0.read().values().any(Option::is_some)
+    }
+
+    fn too_full(&self) -> Refusal {
+        Refusal::Busy(format!("the disk of node {} is full", self.id))
+    }
+}
+
+/// Refuses a write for which there is no room, unless an earlier attempt at it has been applied.
+pub(crate) async fn admit_write(replica: &Replica, write: &Write) -> Result<(), Refusal> {
+    let host = &replica.state.host;
+    if !host.is_any_short() {
+        return Ok(());
+    }
+    let view = replica.lead().await?;
+    view.check(write.route)?;
+    let table = view.table.as_ref().ok_or(Refusal::NoReplica)?;
+    let routes = host.routes(table, &mut Retry::new(PATIENCE)).await;
+    let map = routes.map_err(|error| Refusal::Busy(error.to_string()))?.map();
+    // A row region that cannot take its delivery would hold up the id region too.
+    let regions = map.rows.entries().iter().map(|(_, region)| region.as_ref()).chain([&view.region]);
+    let needed =
+        if matches!(write.change, Change::Delete | Change::Expire) { Room::Short } else { Room::Ample };
+    let Err(refusal) = host.check_room(regions, needed) else {
+        // Another replica has the room, and is about to lead.
+        return if host.room() < needed { Err(host.too_full()) } else { Ok(()) };
+    };
+
+    let proposed = replica.metrics(|metrics| metrics.last_log_index);
+    let settled =
+        replica.raft.wait(Some(PATIENCE)).applied_index_at_least(proposed, "earlier attempts").await;
+    settled.map_err(|_| Refusal::Busy(refusal.to_string()))?;
+    match &replica.state.book.lock().await.role {
+        Role::Ids(ledger) if ledger.has_applied(write.request) => Ok(()),
+        _ => Err(refusal),
+    }
+}
+
+/// Refuses entries that a full follower is not needed for, or has no reserve for.
+/// Those of the meta group, and the blank one with which a leader begins, are too small to matter.
+pub(crate) fn admit_entries(replica: &Replica, entries: &[Entry]) -> Result<(), Refusal> {
+    let host = &replica.state.host;
+    let is_slight =
+        || replica.region == RegionId::META || entries.iter().all(|entry| entry.payload.is_empty());
+    let is_needed = || host.check_room([&replica.state.view().region], Room::Ample).is_err();
+    match host.room() {
+        Room::Ample => Ok(()),
+        _ if is_slight() => Ok(()),
+        Room::Short if is_needed() => Ok(()),
+        _ => Err(host.too_full()),
+    }
+}
+
+pub(crate) fn compare(host: &Host, CompareRoom(node, room): CompareRoom) -> Room {
+    host.shortages.note(node, Some(room));
+    host.room()
+}
+
+pub(crate) async fn keep_watching(host: Arc<Host>) {
+    let surveys = async {
+        let mut known = Room::Ample;
+        loop {
+            let disk = host.disk.clone();
+            // The guard has reported any error as final.
+            let _ = blocking(move || disk.survey()).await;
+            let room = host.room();
+            host.budget.waive(room < Room::Ample);
+            match room {
+                _ if room == known => {}
+                Room::Ample => tracing::info!("the disk has room again"),
+                Room::Short => tracing::warn!("the disk is full; the node takes no new rows"),
+                Room::Spent => tracing::warn!("the disk is full and its reserve is used up"),
+            }
+            known = room;
+            sleep(SURVEY_PAUSE).await;
+        }
+    };
+    let others = host.router.nodes().filter(|&node| node != host.id);
+    let comparisons = join_all(others.map(|node| keep_comparing(&host, node)).collect::<Vec<_>>());
+    let ((), _) = tokio::join!(surveys, comparisons);
+}
+
+async fn keep_comparing(host: &Host, node: NodeId) {
+    loop {
+        let room = if host.is_any_short() {
+            let reply = timeout(PATIENCE, host.router.ask(node, &CompareRoom(host.id, host.room()))).await;
+            reply.ok().and_then(Result::ok)
+        } else {
+            Some(Room::Ample)
+        };
+        host.shortages.note(node, room);
+        sleep(COMPARE_PAUSE).await;
+    }
+}
