@@ -282,7 +282,7 @@ async fn saved(cluster: &Cluster, nodes: u32) -> Table {
     table
 }
 
-fn flip(path: &Path, offsets: impl Iterator<Item = u64>) {
+pub fn flip(path: &Path, offsets: impl Iterator<Item = u64>) {
     let file = File::options().read(true).write(true).open(path).unwrap();
     for offset in offsets {
         let mut byte = [0];

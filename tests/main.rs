@@ -2,9 +2,11 @@
 //! They are one binary, as linking is slow. Those that read `../shared` are ignored unless asked for.
 
 mod advice;
+mod check;
 mod commands;
-mod faults;
 mod disks;
+mod faults;
+mod fuzz;
 mod geometry;
 mod harness;
 mod hotspots;

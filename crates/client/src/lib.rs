@@ -29,6 +29,7 @@
 //! ```
 
 mod alter;
+mod check;
 mod client;
 mod connection;
 mod coordinator;
@@ -51,12 +52,14 @@ mod within;
 mod write;
 mod writer;
 
+pub use check::{Check, RegionCheck};
 pub use client::Client;
 pub use connection::{Connection, NodeAddress};
 pub use error::Error;
 pub use explain::{Explain, FamilyRead, Report, Visit};
 pub use nearest::Nearest;
 pub use ninecell_geo::{Area, Cell, GeoError, Point};
+pub use ninecell_model::check::Digest;
 pub use ninecell_model::wire::{NodeStatus, RegionStatus, Sizes, Usage};
 pub use ninecell_model::{
     Alteration, Batch, Column, ColumnBuilder, ColumnId, Cursor, DataType, Decimal, Declaration, Expiry,

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::codec::Malformed;
+use crate::limits::WRITE_BYTES_MAX;
 use crate::{ColumnId, KeyRef, Span, packing};
 
 /// Arrays of one length, each named by its column's id. Cloning and slicing copy no rows.
@@ -244,8 +245,18 @@ impl<'a> Keys<'a> {
 impl Packed {
     /// Decodes the rows.
     pub fn unpack(&self) -> Result<Batch, Malformed> {
-        packing::unpack(&self.0)
+        self.unpack_within(packing::DECODED_BYTES_MAX)
     }
+
+    /// Decodes rows that should take at most `bytes_max`. Any that take several times more are refused undecoded.
+    pub fn unpack_within(&self, bytes_max: usize) -> Result<Batch, Malformed> {
+        packing::unpack(&self.0, bytes_max)
+    }
+}
+
+/// Deserializes the rows of a request, which may take no more than those of a write.
+pub(crate) fn of_request<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Batch, D::Error> {
+    Packed::deserialize(deserializer)?.unpack_within(WRITE_BYTES_MAX).map_err(serde::de::Error::custom)
 }
 
 impl Serialize for Batch {

@@ -4,6 +4,7 @@
 mod admission;
 mod batch;
 mod bounds;
+pub mod check;
 pub mod codec;
 mod column;
 mod cursor;

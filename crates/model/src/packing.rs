@@ -28,7 +28,10 @@ use crate::codec::Malformed;
 use crate::{Batch, ColumnId, Decimal};
 
 /// A constant column takes no bytes, so the input's length does not bound what it decodes to.
-const DECODED_BYTES_MAX: usize = 256 << 20;
+pub(crate) const DECODED_BYTES_MAX: usize = 256 << 20;
+/// Decoding takes more than [`Batch::bytes`] says, for lengths and for validity, but never this many times as much.
+const DECODING_FACTOR: usize = 3;
+const LZ4_RATIO_MAX: usize = 256;
 
 const BOOL: u8 = 0;
 const INT: u8 = 1;
@@ -180,8 +183,12 @@ fn put_strings<T: ByteArrayType<Offset = i32>>(
     out.extend_from_slice(compressed.as_deref().unwrap_or(plain));
 }
 
-pub(crate) fn unpack(bytes: &[u8]) -> Result<Batch, Malformed> {
-    let mut input = Input { bytes, rows: 0, allowance: DECODED_BYTES_MAX };
+pub(crate) fn unpack(bytes: &[u8], decoded_bytes_max: usize) -> Result<Batch, Malformed> {
+    let mut input = Input {
+        bytes,
+        rows: 0,
+        allowance: DECODED_BYTES_MAX.min(decoded_bytes_max.saturating_mul(DECODING_FACTOR)),
+    };
     input.rows = u32::from_le_bytes(input.fixed()?) as usize;
     let count = u16::from_le_bytes(input.fixed()?);
     let columns = (0..count).map(|_| Ok((ColumnId(u16::from_le_bytes(input.fixed()?)), input.column()?)));
@@ -287,6 +294,7 @@ impl<'a> Input<'a> {
         self.allow(total)?;
         let bytes = match u32::from_le_bytes(self.fixed()?) as usize {
             0 => self.take(total)?.to_vec(),
+            compressed if compressed * LZ4_RATIO_MAX < total => return Err(malformed("the text ends early")),
             compressed => lz4_flex::block::decompress(self.take(compressed)?, total).map_err(malformed)?,
         };
         Ok((OffsetBuffer::from_lengths(lengths), Buffer::from_vec(bytes)))

@@ -272,6 +272,7 @@ pub struct Get {
     /// A region that has an earlier revision of the table catches up first.
     pub revision: Revision,
     /// The columns of the id.
+    #[serde(deserialize_with = "crate::batch::of_request")]
     pub ids: Batch,
 }
 

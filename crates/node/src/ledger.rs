@@ -141,10 +141,9 @@ impl Ledger {
 fn decode(view: &View, schema: &Schema, write: &Write) -> Result<Batch, Refusal> {
     // A split may have committed since the write was proposed.
     view.check(write.route)?;
-    let rows = write.rows.unpack()?;
-    if !(1..=WRITE_ROWS_MAX).contains(&rows.len())
-        || rows.bytes() > WRITE_BYTES_MAX.min(write.decoded_bytes as usize)
-    {
+    let bytes_max = WRITE_BYTES_MAX.min(write.decoded_bytes as usize);
+    let rows = write.rows.unpack_within(bytes_max)?;
+    if !(1..=WRITE_ROWS_MAX).contains(&rows.len()) || rows.bytes() > bytes_max {
         return Err(invalid!(
             "a write must have 1 to {WRITE_ROWS_MAX} rows, and at most {WRITE_BYTES_MAX} bytes"
         )

@@ -2,11 +2,12 @@
 //!
 //! Each operation has a file that follows it from the request to its effect on every replica: `write`
 //! and then `delivery`, `read` with its `history`, `expiry`, `split`, `meta` and then `roster`, `snapshot`,
-//! `rebuild`. `raft` adapts the store and the network to openraft, `space` deals with full disks, and `upkeep`
-//! is the rest of what happens without a request.
+//! `rebuild`, `check`. `raft` adapts the store and the network to openraft, `space` deals with full disks, and
+//! `upkeep` is the rest of what happens without a request.
 
 mod budget;
 mod catalog;
+mod check;
 mod checkpoint;
 mod delivery;
 mod departed;

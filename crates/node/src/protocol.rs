@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ninecell_model::check::Hold;
 use ninecell_model::wire::{AlterTable, CreateTable, DropTable, Pin, Refusal, Route, Verdict, Write};
 use ninecell_model::{
     Key, NodeId, Packed, Region, RegionId, Replica, ReplicaId, Revision, Table, TableId, Time, Version, calls,
@@ -176,6 +177,7 @@ pub(crate) enum Command {
     /// Takes on a later revision of the table.
     Revise(Arc<Table>),
     Pin(Pin),
+    Hold(Hold),
 }
 
 /// The writes that reached an id region's leader while its previous entry was under way.
@@ -222,4 +224,6 @@ pub(crate) enum Effect {
     Split(Box<[Region; 2]>),
     Table(TableId),
     Region(RegionId),
+    /// The entry's index, and the version of an id region.
+    Held(u64, Version),
 }

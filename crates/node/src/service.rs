@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
+use ninecell_model::check::{Hold, TakeDigest};
 use ninecell_model::codec;
 use ninecell_model::wire::{
     AlterTable, Call, CreateTable, Describe, DropTable, FIRST_NODE_METHOD, Get, Inspect, ListTables, Measure,
@@ -18,7 +19,9 @@ use crate::protocol::{
     Allocate, Append, AskVote, CompareRoom, Deliver, HandOver, Install, Introduce, Lend, Nudge, Poll,
     Progress, ReadFile, Report, Restore, Seed, Verify,
 };
-use crate::{NodeError, delivery, history, meta, raft, read, rebuild, roster, snapshot, space, split, write};
+use crate::{
+    NodeError, check, delivery, history, meta, raft, read, rebuild, roster, snapshot, space, split, write,
+};
 
 impl Service for Host {
     fn answer(self: Arc<Self>, caller: Caller, request: Bytes) -> BoxFuture<'static, Vec<u8>> {
@@ -57,6 +60,8 @@ impl Service for Host {
             call in Measure => read::measure(&host, call).await,
             call in Observe => write::observe(&host, call).await,
             call in Pin => history::pin(&host, call).await,
+            call in Hold => check::hold(&host, call).await,
+            call in TakeDigest => check::digest(&host, call).await,
             Recorded(table) in Recorded => Ok(host.workload.of(table)),
 
             call in Append => raft::append(&host, call).await,

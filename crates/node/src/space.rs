@@ -54,7 +54,7 @@ impl Host {
     /// Refuses to begin on files of `bytes` that the disk has no room for.
     pub(crate) fn check_room_for(&self, bytes: u64) -> Result<(), Refusal> {
         let has_room = self.room() == Room::Ample && bytes < self.disk.spare_bytes() / 10 * 9;
-        has_room.then_some(()).ok_or_else(|| self.too_full())
+        (has_room || bytes == 0).then_some(()).ok_or_else(|| self.too_full())
     }
 
     /// Refuses unless a majority of each region's replicas have the room that is `needed`.

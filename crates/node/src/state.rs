@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use crate::catalog::Catalog;
+use crate::check::Holds;
 use crate::checkpoint::Checkpoint;
-
 use crate::history::History;
 use crate::host::Host;
 use crate::ledger::Ledger;
@@ -34,6 +34,7 @@ pub(crate) struct State {
     /// Held while a manifest is being prepared. It is taken before the book.
     pub(crate) saving: Mutex<()>,
     pub(crate) history: History,
+    pub(crate) holds: Holds,
     /// The damage that apply has met, after which it waits for a rebuild.
     pub(crate) halt: OnceLock<String>,
     is_retired: AtomicBool,
@@ -124,6 +125,7 @@ impl State {
             checkpoint: RwLock::new(Arc::new(checkpoint)),
             saving: Mutex::default(),
             history: History::default(),
+            holds: Holds::default(),
             halt: OnceLock::new(),
             is_retired: false.into(),
         }

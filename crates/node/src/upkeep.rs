@@ -127,6 +127,7 @@ impl Upkeep {
             {
                 host.failure.raise(NodeError::Failed(format!("region {} stopped: {fault}", replica.region)));
             }
+            replica.state.holds.trim();
             let must_purge = log_is_full || log.files_behind > LOG_FILES_BEHIND_MAX;
             // A thorough compaction can take long, so it leaves room for a flush.
             let (has_slot, has_spare) =

@@ -22,6 +22,11 @@ impl Bitmap {
         self.word(row / 64) >> (row % 64) & 1 == 1
     }
 
+    /// Whether every page is whole. One that was decoded may not be.
+    pub fn is_sound(&self) -> bool {
+        self.pages.iter().flatten().all(|words| words.len() == PAGE_WORDS)
+    }
+
     /// Adds `row`.
     pub fn insert(&mut self, row: usize) {
         let page = row / PAGE_BITS;

@@ -98,7 +98,8 @@ impl Group {
                 let index = entry.position.index;
                 self.remove(self.place(index)..self.entries.len());
                 // A gap is where a file was removed, so a later record purges whatever lies before it.
-                if self.entries.back().is_some_and(|(last, _)| last.position.index + 1 < index) {
+                if self.entries.back().is_some_and(|(last, _)| last.position.index.saturating_add(1) < index)
+                {
                     self.remove(0..self.entries.len());
                 }
                 self.bytes += weight(entry);
@@ -106,7 +107,7 @@ impl Group {
             }
             Record::Truncate(index) => self.remove(self.place(*index)..self.entries.len()),
             Record::Purge(position) => {
-                self.remove(0..self.place(position.index + 1));
+                self.remove(0..self.place(position.index.saturating_add(1)));
                 self.purged = self.purged.max(Some(*position));
             }
             Record::Vote(vote) => self.vote = Some(*vote),

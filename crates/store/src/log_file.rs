@@ -24,7 +24,7 @@ fn name(number: u64) -> String {
     format!("{number}{SUFFIX}")
 }
 
-fn header(number: u64, offset: u64, length: u32) -> [u8; HEADER_BYTES] {
+pub(crate) fn header(number: u64, offset: u64, length: u32) -> [u8; HEADER_BYTES] {
     let checksum = crc32fast::hash([number, offset, length.into()].map(u64::to_le_bytes).as_flattened());
     (u64::from(checksum) << 32 | u64::from(length)).to_le_bytes()
 }

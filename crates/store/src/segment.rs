@@ -22,12 +22,15 @@ use ninecell_model::wire::Read;
 use ninecell_model::{Batch, ColumnId, Packed, Schema};
 use ninecell_query::{BlockIndex, Blocks, Meter, Pace, Stop};
 use quick_cache::Weighter;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::envelope::{HEADER_BYTES, check_mark, unseal, verify};
 use crate::{DiskFile, Result, StoreError, presence};
 
 pub(crate) const BLOCK_ROWS_MAX: usize = 2_048;
+/// A block ends at a megabyte, unless its first row is larger.
+pub(crate) const BLOCK_BYTES_MAX: usize = 1 << 20;
+const CHUNK_BYTES_MAX: usize = 4 * BLOCK_BYTES_MAX;
 /// How many blocks share a Bloom filter.
 pub(crate) const GROUP_BLOCKS: usize = 16;
 
@@ -67,6 +70,7 @@ pub(crate) struct Chunk {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Footer {
     /// Each is a batch without rows, which names the columns and their types.
+    #[serde(deserialize_with = "without_rows")]
     pub(crate) families: Vec<Batch>,
     pub(crate) index: BlockIndex,
     /// For each block, a chunk for each family.
@@ -219,7 +223,7 @@ impl SegmentFile {
         if meter.pace() == Pace::Brief {
             return Err(Stop::WouldBlock);
         }
-        let decoded = match Packed(self.read(chunk)?.into()).unpack() {
+        let decoded = match Packed(self.read(chunk)?.into()).unpack_within(CHUNK_BYTES_MAX) {
             Ok(decoded) if fits(&decoded) => Arc::new(decoded),
             _ => {
                 let error = StoreError::damaged(&self.id.to_string(), "a chunk is not what the footer says");
@@ -251,6 +255,11 @@ impl SegmentFile {
     fn blame(&self, error: StoreError) -> StoreError {
         self.damage.get_or_init(|| StoreError::Damaged(error.to_string())).clone()
     }
+}
+
+fn without_rows<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Batch>, D::Error> {
+    let unpack = |family: Packed| family.unpack_within(0).map_err(serde::de::Error::custom);
+    Vec::deserialize(deserializer)?.into_iter().map(unpack).collect()
 }
 
 fn is_like(rows: &Batch, family: &Batch) -> bool {

@@ -6,10 +6,9 @@ use arrow_array::UInt64Array;
 use ninecell_model::{Batch, ColumnId};
 
 use crate::envelope::seal;
-use crate::segment::{BLOCK_ROWS_MAX, Chunk, Footer, GROUP_BLOCKS};
+use crate::segment::{BLOCK_BYTES_MAX, BLOCK_ROWS_MAX, Chunk, Footer, GROUP_BLOCKS};
 use crate::{Arrival, Result, presence};
 
-const BLOCK_BYTES_MAX: usize = 1 << 20;
 const BUFFER_BYTES: usize = 1 << 20;
 
 pub(crate) struct SegmentWriter<'a> {

@@ -287,8 +287,8 @@ impl RowSet {
 fn resolve(manifest: &Manifest, segments: Vec<Arc<Segment>>) -> Result<RowSet> {
     assert_eq!(manifest.parts.len(), segments.len(), "each part needs its file");
     let parts = manifest.parts.iter().zip(segments).map(|((file, rows, dead), segment)| {
-        if rows.start > rows.end || rows.end > segment.index().rows() {
-            return Err(StoreError::damaged(&file.to_string(), "it has fewer rows than a manifest says"));
+        if rows.start > rows.end || rows.end > segment.index().rows() || !dead.is_sound() {
+            return Err(StoreError::damaged(&file.to_string(), "it does not fit a manifest"));
         }
         Ok(Part { segment, rows: rows.clone(), dead: dead.clone(), is_sealed: false })
     });

@@ -1,6 +1,7 @@
 //! The commands. Each file has the arguments of its commands, and runs them.
 
 mod advise;
+mod check;
 mod cluster;
 mod demo;
 mod import;
@@ -52,6 +53,8 @@ pub enum Command {
     /// List and split the regions of a table
     #[command(subcommand)]
     Region(region::Command),
+    /// Compare the replicas of each region, and ids with rows, while reads and writes go on
+    Check(check::Check),
     /// Propose a row key and column families for a table, or for a schema in a file
     Advise(advise::Advise),
 }
@@ -98,6 +101,7 @@ impl Command {
             Self::Within(within) => beside_a_worker(within.run(options)),
             Self::Sql(sql) => beside_a_worker(sql.run(options)),
             Self::Region(command) => on_this_thread(command.run(options)),
+            Self::Check(check) => on_this_thread(check.run(options)),
             Self::Advise(advise) => on_this_thread(advise.run(options)),
         }
     }

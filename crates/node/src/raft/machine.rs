@@ -22,7 +22,7 @@ use crate::host::FULL_DISK_PAUSE;
 use crate::pace::paced;
 use crate::protocol::{Applied, Command, Effect};
 use crate::state::{Role, State, View};
-use crate::{NodeError, delivery, split};
+use crate::{NodeError, check, delivery, split};
 
 const HALT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -68,6 +68,7 @@ impl Machine {
                     delivery::apply(&view, marks, &state.history, all, meter)?
                 }
                 (Role::Rows(_), Command::Pin(pin)) => (state.history.apply(&view, pin, meter)?, None),
+                (role, Command::Hold(hold)) => (check::apply(&state, role, at, hold, meter)?, None),
                 (Role::Meta(catalog), Command::Meta(command)) => (catalog.apply(command), None),
                 _ => (Err(Refusal::Invalid("the request is for another kind of region".into())), None),
             };

@@ -1,4 +1,5 @@
 mod disks;
+mod fuzz;
 mod model;
 mod trial;
 mod writes;

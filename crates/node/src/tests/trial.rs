@@ -111,6 +111,12 @@ impl Trial {
             replica.campaign().await;
         }
         let client = Client::new(&connection(node.server.address()?.to_string()))?.with_timeout(PATIENCE);
+        // A client that has never been answered does not retry, and the other trials can starve this one.
+        let answered = async { while let Err(Error::Unavailable(_)) = client.tables().await {} };
+        tokio::select! {
+            fault = node.failed() => return Err(fault),
+            () = answered => {}
+        }
         Ok(Self { node, client })
     }
 

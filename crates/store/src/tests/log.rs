@@ -22,7 +22,7 @@ fn contents(log: &Log) -> Contents {
 }
 
 /// Whether the change was acknowledged.
-fn durably(submit: impl FnOnce(Durable)) -> bool {
+pub(super) fn durably(submit: impl FnOnce(Durable)) -> bool {
     let (sender, done) = mpsc::channel();
     submit(Box::new(move || sender.send(()).unwrap()));
     done.recv().is_ok()

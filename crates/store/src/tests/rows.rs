@@ -16,16 +16,16 @@ const REGION: RegionId = RegionId(1);
 
 type Model = BTreeMap<Key, i64>;
 
-fn schema() -> Schema {
+pub(super) fn schema() -> Schema {
     Schema::points(("id", DataType::Int), [("value", DataType::Int)]).unwrap()
 }
 
-fn meter() -> Meter {
+pub(super) fn meter() -> Meter {
     Meter::new(Pace::Patient)
 }
 
 /// Rows in key order. Several ids share each position, so that heads tie.
-fn batch(ids: &[i64], value: i64) -> Batch {
+pub(super) fn batch(ids: &[i64], value: i64) -> Batch {
     let degrees = |modulus: i64| {
         Arc::new(Float64Array::from_iter_values(ids.iter().map(|id| (id / 3 % modulus) as f64)))
     };
@@ -58,7 +58,7 @@ fn write(rows: &mut RowSet, model: &mut Model, span: &Span, size: usize, random:
     }
 }
 
-fn read(rows: &RowSet) -> Result<Vec<(Key, i64)>, Stop> {
+pub(super) fn read(rows: &RowSet) -> Result<Vec<(Key, i64)>, Stop> {
     let meter = meter();
     let (mut scan, mut places) = (rows.scan(&meter), Vec::new());
     scan.list(&scan.everything(), &mut places)?;
@@ -107,7 +107,7 @@ fn rows_follow_a_model_through_compactions_that_overlap_writes_and_splits() {
     }
 }
 
-fn save(store: &Store, rows: &mut RowSet, label: u8) -> Result<()> {
+pub(super) fn save(store: &Store, rows: &mut RowSet, label: u8) -> Result<()> {
     let mut compaction = Compaction::begin(rows, Effort::Thorough);
     store.save(REGION, vec![label].into(), &compaction.run(store, Some(&schema()))?)?;
     *rows = compaction.finish(rows, &Span::default())?;
