@@ -181,12 +181,13 @@ async fn a_cluster_that_fills_its_own_disks_keeps_what_it_took_and_recovers_by_a
     assert!(taken.len() > 4_000, "{} rows filled the disks", taken.len());
     assert_eq!(all_ids(&large).await, taken);
 
-    // Elections need the reserve, and a majority now needs both of the other nodes.
+    // A majority now needs both of the other nodes. One of them may have fallen behind with the large table,
+    // and have no room for a snapshot of it.
     cluster.kill(1);
     holds(&small, 0..100).await;
-    assert_eq!(all_ids(&large).await, taken);
     assert_eq!(small.delete(0).await, Ok(Outcome::Deleted));
     cluster.restart();
+    assert_eq!(all_ids(&large).await, taken);
     cluster.client().drop_table("large").await.unwrap();
     for node in 1..=3 {
         is_full(&cluster, node, false).await;

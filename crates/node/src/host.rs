@@ -115,7 +115,7 @@ impl Host {
             ))
         })
         .await?;
-        if disk.room() < Room::Ample {
+        if disk.level().room < Room::Ample {
             tracing::warn!("the node is starting on a full disk");
         }
         // A follower promises not to vote while its leader's lease runs, and forgets that when it restarts.

@@ -1,8 +1,8 @@
 //! What a node does about full disks, its own and those of others.
 //!
 //! While a majority of a region's replicas have room, the region goes on without the others: a full leader
-//! hands over, and a full follower takes no entries. Once the majority lacks room, its leader refuses whatever
-//! adds data, before proposing it. Deletes then go on out of the reserves, on all replicas.
+//! hands over, and a full follower spends no reserve on entries. Once the majority lacks room, its leader
+//! refuses whatever adds data, before proposing it. Deletes then go on out of the reserves.
 //!
 //! Nodes tell each other about their room only while one of them lacks it.
 
@@ -45,7 +45,7 @@ impl Shortages {
 impl Host {
     /// The room on this node. Rows that cannot be flushed stay in memory, so that can run out first.
     pub(crate) fn room(&self) -> Room {
-        match self.disk.room() {
+        match self.disk.level().room {
             Room::Short if self.budget.is_overdrawn() => Room::Spent,
             room => room,
         }
@@ -53,7 +53,7 @@ impl Host {
 
     /// Refuses to begin on files of `bytes` that the disk has no room for.
     pub(crate) fn check_room_for(&self, bytes: u64) -> Result<(), Refusal> {
-        let has_room = self.room() == Room::Ample && bytes < self.disk.spare_bytes() / 10 * 9;
+        let has_room = self.room() == Room::Ample && bytes < self.disk.level().spare_bytes / 10 * 9;
         (has_room || bytes == 0).then_some(()).ok_or_else(|| self.too_full())
     }
 
@@ -126,17 +126,21 @@ pub(crate) async fn admit_write(replica: &Replica, write: &Write) -> Result<(), 
     }
 }
 
-/// Refuses entries that a full follower is not needed for, or has no reserve for.
+/// Refuses entries that would take the reserve of a follower that is not needed, or the last of it.
 /// Those of the meta group, and the blank one with which a leader begins, are too small to matter.
 pub(crate) fn admit_entries(replica: &Replica, entries: &[Entry]) -> Result<(), Refusal> {
     let host = &replica.state.host;
     let is_slight =
         || replica.region == RegionId::META || entries.iter().all(|entry| entry.payload.is_empty());
+    // Disks of one size fill together, and the first of them should not fall behind for the sake of a moment.
+    let fits = || {
+        2 * entries.iter().map(|entry| entry.payload.len() as u64).sum::<u64>() < host.disk.level().free_bytes
+    };
     let is_needed = || host.check_room([&replica.state.view().region], Room::Ample).is_err();
     match host.room() {
         Room::Ample => Ok(()),
         _ if is_slight() => Ok(()),
-        Room::Short if is_needed() => Ok(()),
+        Room::Short if fits() || is_needed() => Ok(()),
         _ => Err(host.too_full()),
     }
 }

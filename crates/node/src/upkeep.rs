@@ -151,7 +151,7 @@ impl Upkeep {
             let can_merge = |effort| {
                 record.merge_at <= now
                     && !replica.state.is_damaged()
-                    && view.rows.compaction_bytes(effort) < host.disk.spare_bytes()
+                    && view.rows.compaction_bytes(effort) < host.disk.level().spare_bytes
             };
             let or_flush = |effort| if can_merge(effort) { effort } else { Effort::Flush };
             let effort = if has_spare && is_misgrouped() && can_merge(Effort::Regroup) {

@@ -1,6 +1,6 @@
 //! Stands between a node and its disk, and decides what each fault means.
 //!
-//! - A change that finds no room is tried again with space from the [reserve](crate::reserve). If that does
+//! - A change that finds no room is tried again with space from the reserve. If that does
 //!   not help, it fails, and may be tried again later.
 //! - Any other failed change is final, and so is a failed sync whatever its cause: the system may have
 //!   dropped the pages, and a second sync would succeed without them.
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::reserve::{Reserve, Room};
+use crate::reserve::{Level, Reserve};
 use crate::{Disk, DiskFile, FileId, Result, Space, StoreError};
 
 /// A deadline is counted in steps that the watchdog is awake for, so a paused process does not run it out.
@@ -71,14 +71,9 @@ impl Guard {
         self.0.finally(&FOLDER.into(), || self.0.reserve.survey())
     }
 
-    /// How much room there is, as of the last survey or of a later change that found none.
-    pub fn room(&self) -> Room {
-        self.0.reserve.room()
-    }
-
-    /// How large a segment could be written now.
-    pub fn spare_bytes(&self) -> u64 {
-        self.0.reserve.spare_bytes()
+    /// How full the disk is. This does not wait for it.
+    pub fn level(&self) -> Level {
+        self.0.reserve.level()
     }
 
     fn file(&self, name: Arc<str>, file: Box<dyn DiskFile>) -> Box<dyn DiskFile> {

@@ -26,7 +26,7 @@ pub use compaction::{Compaction, Effort};
 pub use disk::{Disk, DiskFile, Folder, Space};
 pub use guard::Guard;
 pub use log::{Durable, Entry, Log, LogUse, Position, Vote};
-pub use reserve::Room;
+pub use reserve::{Level, Room};
 pub use rows::RowSet;
 pub use segment::FileId;
 pub use store::{Arrival, Manifest, Store};

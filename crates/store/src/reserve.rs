@@ -34,8 +34,18 @@ pub enum Room {
 pub(crate) struct Reserve {
     disk: Arc<dyn Disk>,
     stock: Mutex<Stock>,
-    /// The room and the spare bytes. They are read without waiting for the disk.
-    level: Mutex<(Room, u64)>,
+    level: Mutex<Level>,
+}
+
+/// How full a disk is, as of the last survey or of a later change that found no room.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Level {
+    /// The verdict.
+    pub room: Room,
+    /// What can be written without the reserve.
+    pub free_bytes: u64,
+    /// How large a segment could be written, with its share of the reserve.
+    pub spare_bytes: u64,
 }
 
 #[derive(Default)]
@@ -51,12 +61,8 @@ impl Reserve {
         Self { disk, stock: Mutex::default(), level: Mutex::default() }
     }
 
-    pub(crate) fn room(&self) -> Room {
-        self.level.lock().0
-    }
-
-    pub(crate) fn spare_bytes(&self) -> u64 {
-        self.level.lock().1
+    pub(crate) fn level(&self) -> Level {
+        *self.level.lock()
     }
 
     pub(crate) fn survey(&self) -> Result<()> {
@@ -106,7 +112,7 @@ impl Reserve {
         let was_refused = stock.refused_at.is_some_and(|at| at.elapsed() < REFUSAL_MEMORY);
         let mut level = self.level.lock();
         // It takes more to recover than to stay well, so that a disk at the limit does not flap.
-        let margin = if level.0 == Room::Ample { wanted } else { wanted + wanted / 4 };
+        let margin = if level.room == Room::Ample { wanted } else { wanted + wanted / 4 };
         let room = if stock.bytes >= wanted && free_bytes >= margin && !was_refused {
             Room::Ample
         } else if stock.bytes > wanted / 4 {
@@ -114,7 +120,8 @@ impl Reserve {
         } else {
             Room::Spent
         };
-        *level = (room, (free_bytes + stock.bytes).saturating_sub(wanted / 2));
+        *level =
+            Level { room, free_bytes, spare_bytes: (free_bytes + stock.bytes).saturating_sub(wanted / 2) };
         Ok(())
     }
 }
