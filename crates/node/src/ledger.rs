@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use ninecell_model::limits::{WRITE_BYTES_MAX, WRITE_ROWS_MAX};
-use ninecell_model::wire::{Change, Refusal, Write};
+use ninecell_model::wire::{Change, Refusal, RequestId, Write};
 use ninecell_model::{Batch, Column, InputError, RegionKind, Schema, Time, Version, invalid};
 use ninecell_query::{Meter, Stop};
 use ninecell_store::RowSet;
@@ -128,6 +128,10 @@ impl Ledger {
         !self.pending.is_empty() || self.departed.has_lapsed(now)
     }
 
+    pub(crate) fn has_applied(&self, request: RequestId) -> bool {
+        self.sessions.recall(request, 0, 0).is_some()
+    }
+
     pub(crate) fn forget_through(&mut self, delivered: Version) {
         self.pending.drain(..self.pending.partition_point(|changes| changes.version <= delivered));
     }
@@ -137,10 +141,9 @@ impl Ledger {
 fn decode(view: &View, schema: &Schema, write: &Write) -> Result<Batch, Refusal> {
     // A split may have committed since the write was proposed.
     view.check(write.route)?;
-    let rows = write.rows.unpack()?;
-    if !(1..=WRITE_ROWS_MAX).contains(&rows.len())
-        || rows.bytes() > WRITE_BYTES_MAX.min(write.decoded_bytes as usize)
-    {
+    let bytes_max = WRITE_BYTES_MAX.min(write.decoded_bytes as usize);
+    let rows = write.rows.unpack_within(bytes_max)?;
+    if !(1..=WRITE_ROWS_MAX).contains(&rows.len()) || rows.bytes() > bytes_max {
         return Err(invalid!(
             "a write must have 1 to {WRITE_ROWS_MAX} rows, and at most {WRITE_BYTES_MAX} bytes"
         )

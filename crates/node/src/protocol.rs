@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ninecell_model::check::Hold;
 use ninecell_model::wire::{AlterTable, CreateTable, DropTable, Pin, Refusal, Route, Verdict, Write};
 use ninecell_model::{
     Key, NodeId, Packed, Region, RegionId, Replica, ReplicaId, Revision, Table, TableId, Time, Version, calls,
 };
-use ninecell_store::{Entry, FileId, Manifest, Position, Vote};
+use ninecell_store::{Entry, FileId, Manifest, Position, Room, Vote};
 use serde::{Deserialize, Serialize};
 
 use crate::roster::Roster;
@@ -26,6 +27,10 @@ calls! {
     138: Report => (),
     139: Poll => Option<Roster>,
     140: Nudge => (),
+    150: CompareRoom => Room,
+    151: Lend => (),
+    152: Restore => (),
+    153: Verify => (),
 }
 
 /// One replica of one region.
@@ -94,6 +99,29 @@ pub(crate) struct ReadFile {
     pub(crate) offset: u64,
 }
 
+/// Asks a node to check files of which a copy turned out to be damaged.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Verify(pub(crate) Vec<FileId>);
+
+/// Asks a replica to [`Restore`] the damaged one on node `to`, with a checkpoint that reaches `through`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Lend {
+    pub(crate) region: RegionId,
+    pub(crate) to: NodeId,
+    pub(crate) through: Option<Position>,
+}
+
+/// Asks a damaged replica to fetch the files of `manifest` from node `from`, and to start again from it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Restore {
+    pub(crate) from: NodeId,
+    pub(crate) manifest: Manifest,
+}
+
+/// Tells a node how much room the caller has, and asks the same of it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct CompareRoom(pub(crate) NodeId, pub(crate) Room);
+
 /// Tells a node that it should have a replica of this region.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Introduce(pub(crate) Region);
@@ -105,7 +133,7 @@ pub(crate) struct Seed {
     pub(crate) table: Arc<Table>,
 }
 
-/// Asks a replica how far it has applied its log.
+/// Asks a replica how far it has applied its log. One that is not fit to lead does not say.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Progress(pub(crate) Address);
 
@@ -149,6 +177,7 @@ pub(crate) enum Command {
     /// Takes on a later revision of the table.
     Revise(Arc<Table>),
     Pin(Pin),
+    Hold(Hold),
 }
 
 /// The writes that reached an id region's leader while its previous entry was under way.
@@ -195,4 +224,6 @@ pub(crate) enum Effect {
     Split(Box<[Region; 2]>),
     Table(TableId),
     Region(RegionId),
+    /// The entry's index, and the version of an id region.
+    Held(u64, Version),
 }

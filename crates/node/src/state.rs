@@ -1,8 +1,8 @@
 //! What a replica is, apart from Raft.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use ninecell_model::wire::{Refusal, Route};
@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
 use crate::catalog::Catalog;
+use crate::check::Holds;
 use crate::checkpoint::Checkpoint;
-
 use crate::history::History;
 use crate::host::Host;
 use crate::ledger::Ledger;
@@ -34,6 +34,9 @@ pub(crate) struct State {
     /// Held while a manifest is being prepared. It is taken before the book.
     pub(crate) saving: Mutex<()>,
     pub(crate) history: History,
+    pub(crate) holds: Holds,
+    /// The damage that apply has met, after which it waits for a rebuild.
+    pub(crate) halt: OnceLock<String>,
     is_retired: AtomicBool,
 }
 
@@ -122,6 +125,8 @@ impl State {
             checkpoint: RwLock::new(Arc::new(checkpoint)),
             saving: Mutex::default(),
             history: History::default(),
+            holds: Holds::default(),
+            halt: OnceLock::new(),
             is_retired: false.into(),
         }
     }
@@ -136,6 +141,25 @@ impl State {
         let was_retired = self.is_retired.swap(true, Ordering::Relaxed);
         self.publish(&mut book, View::clone(&self.view()));
         !was_retired
+    }
+
+    /// Lets go of the files of a retired replica that will not start again.
+    pub(crate) fn release(&self) {
+        let mut checkpoint = self.checkpoint.write();
+        let Checkpoint { applied, members, state, .. } = checkpoint.as_ref();
+        let (applied, members, state) = (*applied, members.clone(), state.clone());
+        *checkpoint = Arc::new(Checkpoint { applied, members, state, rows: RowSet::default() });
+    }
+
+    /// What is wrong with the replica's files, as far as reads have found.
+    pub(crate) fn damage(&self) -> Vec<String> {
+        let (view, checkpoint) = (self.view(), self.checkpoint.read().clone());
+        let found = view.rows.damage().chain(checkpoint.rows.damage()).map(ToString::to_string);
+        BTreeSet::from_iter(found.chain(self.halt.get().cloned())).into_iter().collect()
+    }
+
+    pub(crate) fn is_damaged(&self) -> bool {
+        !self.damage().is_empty()
     }
 
     pub(crate) fn is_retired(&self) -> bool {

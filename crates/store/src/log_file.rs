@@ -24,7 +24,7 @@ fn name(number: u64) -> String {
     format!("{number}{SUFFIX}")
 }
 
-fn header(number: u64, offset: u64, length: u32) -> [u8; HEADER_BYTES] {
+pub(crate) fn header(number: u64, offset: u64, length: u32) -> [u8; HEADER_BYTES] {
     let checksum = crc32fast::hash([number, offset, length.into()].map(u64::to_le_bytes).as_flattened());
     (u64::from(checksum) << 32 | u64::from(length)).to_le_bytes()
 }
@@ -92,12 +92,12 @@ impl LogFiles {
     }
 
     pub(crate) fn begin_file(&mut self) -> Result<()> {
+        self.open = Some((self.disk.create(&name(self.newest + 1))?, 0));
         self.newest += 1;
-        self.open = Some((self.disk.create(&name(self.newest))?, 0));
         self.disk.sync()
     }
 
-    /// Writes one frame durably.
+    /// Writes one frame durably. If there is no room, only the same frame may come next, as its beginning is there.
     pub(crate) fn append<T: Serialize>(&mut self, frame: &T) -> Result<()> {
         let (file, offset) = self.open.as_mut().expect("a file was begun");
         let body = seal(frame);

@@ -1,2 +1,5 @@
+mod disks;
+mod fuzz;
 mod model;
+mod trial;
 mod writes;

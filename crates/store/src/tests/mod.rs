@@ -1,3 +1,3 @@
+mod fuzz;
 mod log;
-mod power;
 mod rows;
