@@ -11,7 +11,7 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use super::rig::Rig;
 use super::{median, setting, sleep_ms, split_largest};
-use crate::harness::point;
+use crate::harness::{Cluster, eventually, place_of, point, row};
 
 const PERIODS: usize = 10;
 /// The rates are fixed, so that a period does not look better for having done less.
@@ -20,10 +20,12 @@ const BATCH_PACE: Duration = Duration::from_millis(50);
 const SINGLE_WRITERS: usize = 4;
 const SINGLE_PACE: Duration = Duration::from_millis(20);
 const QUERY_PACE: Duration = Duration::from_millis(20);
-/// The fleet is renewed well within this. For each hundred of its updates a visitor comes, who is left to expire.
-const EXPIRY: Duration = Duration::from_secs(45);
+/// The fleet is renewed well within this, even on a slow machine.
+const EXPIRY: Duration = Duration::from_secs(240);
+/// For each hundred updates a visitor comes, who is left to expire after this long.
+const VISIT: Duration = Duration::from_secs(30);
 
-/// Each figure, and by how much its last three periods may exceed the three after the first.
+/// Each figure, and by how much its highest in the last three periods may exceed that in the second to fourth.
 const FIGURES: [(&str, f64); 5] =
     [("memory MiB", 1.1), ("disk MiB", 1.1), ("nearest ms", 1.25), ("listing ms", 1.25), ("count ms", 1.25)];
 
@@ -47,7 +49,9 @@ async fn a_fixed_fleet_takes_updates_for_ever() {
         let update = Update::new(id).position(in_town(random)).set("seen", seen.get());
         update.condition("new.seen > seen").or_insert([("status", "free")])
     };
-    let visitor = |number: i64| Update::new(-seen.get() - number).position(point(0.0, 0.0)).or_insert_empty();
+    let visitor = |number: i64| {
+        Update::new(-seen.get() - number).position(point(0.0, 0.0)).ttl(VISIT).or_insert_empty()
+    };
     table.update_many((0..objects).map(|id| fix(id, &mut random))).await.all().unwrap();
     for _ in 1..4 {
         split_largest(&table, RegionKind::Rows).await;
@@ -98,11 +102,11 @@ async fn a_fixed_fleet_takes_updates_for_ever() {
                 samples[0].borrow_mut().push(rig.nodes().map(|node| rig.memory_bytes(node, "VmRSS")).sum());
                 samples[1].borrow_mut().push(files.map(|(bytes, _)| bytes).sum());
             }
-            // Sizes rise and fall with compactions, so they are averaged. Times have outliers instead.
+            // Sizes rise and fall with compactions, so their peaks count. Times have outliers instead.
             let figures: [f64; FIGURES.len()] = std::array::from_fn(|figure| {
                 let own = samples[figure].take();
                 match figure {
-                    0 | 1 => own.iter().sum::<u64>() as f64 / own.len() as f64 / f64::from(1 << 20),
+                    0 | 1 => own.into_iter().max().unwrap() as f64 / f64::from(1 << 20),
                     _ => median(own) as f64 / 1e6,
                 }
             });
@@ -118,8 +122,9 @@ async fn a_fixed_fleet_takes_updates_for_ever() {
     if minutes.is_some() {
         let mut is_flat = true;
         for (figure, (name, growth_max)) in FIGURES.into_iter().enumerate() {
-            let sum = |first: usize| periods[first..first + 3].iter().map(|own| own[figure]).sum::<f64>();
-            let growth = sum(PERIODS - 3) / sum(1);
+            let peak =
+                |first: usize| periods[first..first + 3].iter().map(|own| own[figure]).fold(0.0, f64::max);
+            let growth = peak(PERIODS - 3) / peak(1);
             println!(
                 "{name}: {growth:.2} times as much, {}",
                 if growth <= growth_max { "flat" } else { "NOT flat" }
@@ -128,4 +133,16 @@ async fn a_fixed_fleet_takes_updates_for_ever() {
         }
         assert!(is_flat);
     }
+}
+
+#[tokio::test]
+async fn a_region_that_is_never_quiet_is_saved_long_before_its_budget_is_full() {
+    let cluster = Cluster::start_with(&["--nodes", "1", "--memory", "2GiB"]);
+    let (table, mut turn) = (cluster.table("fleet").await, 0);
+    eventually("both regions have a file", async || {
+        turn += 1;
+        table.put_many((0..500).map(|id| row(id, place_of(id + turn), turn))).await.all().unwrap();
+        cluster.files(1, "segment").len() >= 2
+    })
+    .await;
 }

@@ -28,6 +28,10 @@ const QUIET: Duration = Duration::from_secs(2);
 const FRESH_BYTES_MAX: usize = 48 << 20;
 const UNSAVED_ENTRIES_MAX: u64 = 20_000;
 const LOG_FILES_BEHIND_MAX: u64 = 8;
+/// A replica that is never quiet is saved this often, unless it has logged little. Otherwise steady updates to a
+/// few rows would fill the whole budget with log entries and dead rows, and queries would slow meanwhile.
+const SAVE_PAUSE: Duration = Duration::from_secs(10);
+const LITTLE_LOG_BYTES: usize = 256 << 10;
 /// Leadership goes only to a replica that has no more than this many entries left to apply.
 const SUCCESSOR_LAG_MAX: u64 = 16;
 
@@ -35,6 +39,9 @@ const SUCCESSOR_LAG_MAX: u64 = 16;
 struct Record {
     applied: Option<Position>,
     changed_at: Instant,
+    saved: Option<Position>,
+    /// When that last changed, or last had all that was applied.
+    saved_at: Instant,
     /// It was compacted thoroughly, and has applied nothing since.
     is_settled: bool,
     is_saving: bool,
@@ -76,6 +83,8 @@ impl Upkeep {
         self.records.entry(region).or_insert_with(|| Record {
             applied: None,
             changed_at: Instant::now(),
+            saved: None,
+            saved_at: Instant::now(),
             is_settled: false,
             is_saving: false,
             duties_at: Some(Instant::now()),
@@ -117,9 +126,15 @@ impl Upkeep {
             let is_quiet = now - record.changed_at >= QUIET;
 
             let unsaved = index(applied).saturating_sub(index(saved));
+            if unsaved == 0 || record.saved != saved {
+                (record.saved, record.saved_at) = (saved, now);
+            }
+            let is_overdue =
+                now - record.saved_at >= SAVE_PAUSE && (log.bytes > LITTLE_LOG_BYTES || log.files_behind > 0);
             let is_pressed = (fresh_bytes > 0 && host.budget.wants_flush())
                 || fresh_bytes > FRESH_BYTES_MAX
                 || unsaved > UNSAVED_ENTRIES_MAX
+                || is_overdue
                 || (unsaved > 0 && must_purge && log.purged >= saved);
             let view = replica.state.view();
             let is_misgrouped = || view.schema().is_ok_and(|schema| view.rows.to_regroup(schema) > 0);
