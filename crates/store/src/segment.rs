@@ -5,9 +5,9 @@
 //! ```
 //!
 //! A chunk is one family of one block, as a packed batch, and is the unit that is read, checked and
-//! cached. The heads, the tails and the versions are families of their own. After each group of blocks
-//! comes a chunk with a Bloom filter of their heads. The footer lists the families, the bounds of each
-//! block, and the place and checksum of each chunk.
+//! cached. The heads, the tails and the versions are families of their own. Each group of blocks has a
+//! chunk with a Bloom filter of their heads. The chunks lie in stripes of many blocks, family by family.
+//! The footer lists the families, the bounds of each block, and the place and checksum of each chunk.
 //!
 //! A segment remembers the first read that failed, so that every replica that shares it learns of the damage.
 
