@@ -313,9 +313,9 @@ async fn damage_that_a_read_meets_is_a_delay_for_each_replica_that_shares_the_fi
     let cluster = Cluster::start(3);
     let table = saved(&cluster, 3).await;
     let started = pid(&cluster, 1).await;
-    // A split reads only the block that it cuts.
+    // A split reads only keys, which lie at the start of the file.
     let (bytes, rows_file) = cluster.files(1, "segment").remove(0);
-    flip(&rows_file, (0..bytes / 4).chain(bytes * 3 / 4..bytes * 7 / 8).step_by(200));
+    flip(&rows_file, (bytes / 2..bytes * 7 / 8).step_by(200));
     table.split_at(1 << 63).await.unwrap();
     holds(&table, 0..ROWS).await;
     eventually("the damaged file is gone", async || !rows_file.exists()).await;

@@ -132,6 +132,7 @@ impl Store {
             orphans: Mutex::default(),
             disk,
         };
+        store.dropped()?.into_iter().try_for_each(|region| store.remove_manifest(region))?;
         let mut replicas = Vec::new();
         for region in store.disk.numbered(MANIFEST_SUFFIX)? {
             match store.load(region) {
@@ -163,10 +164,17 @@ impl Store {
         Ok(())
     }
 
-    /// Turns a replica's manifest durably into a note that it was dropped, so that a log without a manifest
-    /// is never mistaken for that. Its files go with the next sweep.
+    /// Puts a durable note that a replica was dropped in place of its manifest, so that a log without a
+    /// manifest is never mistaken for that. Its files go with the next sweep.
     pub fn mark_dropped(&self, region: RegionId) -> Result<()> {
-        self.disk.rename(&format!("{region}{MANIFEST_SUFFIX}"), &format!("{region}{DROPPED_SUFFIX}"))?;
+        // A rename is not used, as a power cut in the middle of one could leave neither name.
+        self.disk.create(&format!("{region}{DROPPED_SUFFIX}"))?;
+        self.disk.sync()?;
+        self.remove_manifest(region)
+    }
+
+    fn remove_manifest(&self, region: RegionId) -> Result<()> {
+        self.disk.remove(&format!("{region}{MANIFEST_SUFFIX}"))?;
         self.disk.sync()?;
         self.saved.lock().remove(&region);
         Ok(())

@@ -134,7 +134,9 @@ fn deliveries_that_repeat_and_come_late_leave_each_id_one_row() {
             snapshot.versions.set(RegionId(7), Version(earlier as u64));
             let rewind = |past: &History| past.rewound(&rows, &snapshot, &Meter::new(Pace::Patient)).unwrap();
             assert_eq!(contents(&rows.with_rows(rewind(&past).unwrap())), history[earlier], "seed {seed}");
-            assert_eq!(rewind(&History::default()).is_some(), earlier == delivered, "seed {seed}");
+            let mut since = ledger.pending.range(earlier..delivered);
+            let is_unchanged = since.all(|changes| changes.added.is_empty() && changes.removed.is_empty());
+            assert_eq!(rewind(&History::default()).is_some(), is_unchanged, "seed {seed}");
         }
     }
 }
