@@ -144,7 +144,7 @@ impl RaftNetworkV2<Types> for Peer {
     {
         let peer = &*self;
         let replies = merged(requests).map(move |request| peer.send_append(request));
-        ready(Ok(replies.buffered(APPENDS_IN_FLIGHT).boxed())).boxed()
+        ready(Ok(without_false_conflicts(replies.buffered(APPENDS_IN_FLIGHT)).boxed())).boxed()
     }
 
     async fn vote(
@@ -209,6 +209,19 @@ fn merged(
             request = later;
         }
         Some((request, (requests, false)))
+    })
+}
+
+/// A request that follows one that was taken can conflict only by overtaking it, as when both have waited for
+/// a new connection. openraft would conclude that the follower has lost entries, so it is told to try again.
+pub(super) fn without_false_conflicts(
+    replies: impl Stream<Item = Result<AppendResult<Types>, RPCError<Types>>>,
+) -> impl Stream<Item = Result<AppendResult<Types>, RPCError<Types>>> {
+    replies.enumerate().map(|(place, reply)| match reply {
+        Ok(Err(AppendError::Conflict { .. })) if place > 0 => {
+            Err(Unreachable::new(&Refusal::Busy("appends arrived out of order".into())).into())
+        }
+        reply => reply,
     })
 }
 

@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use super::{LogStore, Machine, Types};
 use crate::checkpoint::{self, Checkpoint};
 use crate::host::Host;
-use crate::state::{Saved, State};
+use crate::state::{SEED, Saved, State};
 use crate::{DISK_DEADLINE, MEMORY_BYTES_MIN, Settings, placement};
 
 /// The machine together with the upkeep's part in a snapshot, which is to save the replica first.
@@ -81,4 +81,17 @@ impl StoreBuilder<Types, LogStore, Kept, TempDir> for EmptyReplica {
 #[tokio::test]
 async fn the_log_and_the_state_machine_keep_openrafts_contract() {
     Suite::test_all(EmptyReplica).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_append_that_overtook_another_does_not_pass_for_a_lost_log() {
+    use futures_util::{StreamExt, stream};
+
+    let conflict =
+        || Ok(Err(openraft::raft::AppendError::Conflict { log_id: super::log_id(SEED), hint: None }));
+    let heard = async |replies: Vec<_>| {
+        super::network::without_false_conflicts(stream::iter(replies)).collect::<Vec<_>>().await
+    };
+    assert!(matches!(heard(vec![conflict()]).await[..], [Ok(Err(_))]));
+    assert!(matches!(heard(vec![Ok(Ok(None)), conflict()]).await[..], [Ok(Ok(_)), Err(_)]));
 }
