@@ -26,8 +26,11 @@ const EXPIRY: Duration = Duration::from_secs(240);
 const VISIT: Duration = Duration::from_secs(30);
 
 /// Each figure, and by how much its highest in the last three periods may exceed that in the second to fourth.
+///
+/// A shared machine's speed drifts by more than that. So each query is also asked of a twin cluster that has the
+/// same rows and takes no updates, and a time is judged as a multiple of the twin's.
 const FIGURES: [(&str, f64); 5] =
-    [("memory MiB", 1.1), ("disk MiB", 1.1), ("nearest ms", 1.25), ("listing ms", 1.25), ("count ms", 1.25)];
+    [("memory MiB", 1.1), ("disk MiB", 1.1), ("nearest", 1.25), ("listing", 1.25), ("count", 1.25)];
 
 fn in_town(random: &mut Rng) -> Point {
     point(10.0 + random.f64(), 59.5 + random.f64() / 2.0)
@@ -39,10 +42,11 @@ async fn a_fixed_fleet_takes_updates_for_ever() {
     let minutes = setting("SOAK_MINUTES");
     let (objects, duration) = minutes.map_or((10_000, 5), |minutes| (200_000, 60 * minutes));
     let period = Duration::from_secs(duration) / PERIODS as u32;
-    let rig = Rig::direct(3, &[]).await;
+    let (rig, twin) = (Rig::direct(3, &[]).await, Cluster::start(3));
     let columns = [("id", Int), ("lon", Float), ("lat", Float), ("status", Text), ("seen", Int)];
     let schema = Schema::declare(columns).id(["id"]).position().expiry(Some(EXPIRY)).build().unwrap();
-    let table = rig.cluster.client().create_table("fleet", schema).await.unwrap();
+    let table = rig.cluster.client().create_table("fleet", schema.clone()).await.unwrap();
+    let still = twin.client().create_table("fleet", schema).await.unwrap();
     let (mut random, seen) = (Rng::with_seed(1), Cell::new(0));
     let fix = |id: i64, random: &mut Rng| {
         seen.set(seen.get() + 1);
@@ -53,12 +57,14 @@ async fn a_fixed_fleet_takes_updates_for_ever() {
         Update::new(-seen.get() - number).position(point(0.0, 0.0)).ttl(VISIT).or_insert_empty()
     };
     table.update_many((0..objects).map(|id| fix(id, &mut random))).await.all().unwrap();
+    still.update_many((0..objects).map(|id| fix(id, &mut random).ttl(Duration::ZERO))).await.all().unwrap();
     for _ in 1..4 {
         split_largest(&table, RegionKind::Rows).await;
+        split_largest(&still, RegionKind::Rows).await;
     }
 
     let (is_done, updates) = (Cell::new(false), Cell::new(0));
-    let samples: [RefCell<Vec<u64>>; FIGURES.len()] = Default::default();
+    let [samples, twin_samples]: [[RefCell<Vec<u64>>; FIGURES.len()]; 2] = Default::default();
     let ticks = |pace| {
         let mut ticks = interval(pace);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -79,23 +85,28 @@ async fn a_fixed_fleet_takes_updates_for_ever() {
     let query = async {
         let mut ticks = ticks(QUERY_PACE);
         for figure in (2..FIGURES.len()).cycle().take_while(|_| !is_done.get()) {
-            ticks.tick().await;
-            let (here, began) = (in_town(&mut random), Instant::now());
-            let around = |meters| table.within(Area::circle(here, meters).unwrap());
-            match figure {
-                2 => assert_eq!(table.nearest(here, 10).fetch().await.unwrap().len(), 10),
-                3 => drop(around(1_000.0).fetch().await.unwrap()),
-                _ => assert_eq!(around(200_000.0).count().await, Ok(objects as u64)),
+            let here = in_town(&mut random);
+            for (table, samples) in [(&still, &twin_samples), (&table, &samples)] {
+                ticks.tick().await;
+                let (around, began) =
+                    (|meters| table.within(Area::circle(here, meters).unwrap()), Instant::now());
+                match figure {
+                    2 => assert_eq!(table.nearest(here, 10).fetch().await.unwrap().len(), 10),
+                    3 => drop(around(1_000.0).fetch().await.unwrap()),
+                    _ => assert_eq!(around(200_000.0).count().await, Ok(objects as u64)),
+                }
+                samples[figure].borrow_mut().push(began.elapsed().as_nanos() as u64);
             }
-            samples[figure].borrow_mut().push(began.elapsed().as_nanos() as u64);
         }
     };
     let watch = async {
-        println!("period  updates/s{}", FIGURES.map(|(name, _)| format!("{name:>12}")).concat());
+        println!("period  updates/s{}", FIGURES.map(|(name, _)| format!("{name:>18}")).concat());
         let mut periods = Vec::new();
         for number in 1..=PERIODS {
             let began = Instant::now();
-            while began.elapsed() < period || samples.iter().any(|own| own.borrow().is_empty()) {
+            while began.elapsed() < period
+                || samples.iter().chain(&twin_samples[2..]).any(|own| own.borrow().is_empty())
+            {
                 sleep_ms(200).await;
                 let files = |node| ["log", "segment", "manifest"].map(|kind| rig.cluster.files(node, kind));
                 let files = rig.nodes().flat_map(files).flatten();
@@ -103,16 +114,19 @@ async fn a_fixed_fleet_takes_updates_for_ever() {
                 samples[1].borrow_mut().push(files.map(|(bytes, _)| bytes).sum());
             }
             // Sizes rise and fall with compactions, so their peaks count. Times have outliers instead.
-            let figures: [f64; FIGURES.len()] = std::array::from_fn(|figure| {
+            let figures: [(f64, String); FIGURES.len()] = std::array::from_fn(|figure| {
                 let own = samples[figure].take();
-                match figure {
-                    0 | 1 => own.into_iter().max().unwrap() as f64 / f64::from(1 << 20),
-                    _ => median(own) as f64 / 1e6,
+                if figure < 2 {
+                    let peak = own.into_iter().max().unwrap() as f64 / f64::from(1 << 20);
+                    return (peak, format!("{peak:.0}"));
                 }
+                let [own, twin] = [own, twin_samples[figure].take()].map(|times| median(times) as f64 / 1e6);
+                (own / twin, format!("{own:.2} ms, {:.2}x", own / twin))
             });
             let rate = updates.take() as f64 / began.elapsed().as_secs_f64();
-            println!("{number:>6}{rate:>11.0}{}", figures.map(|figure| format!("{figure:>12.2}")).concat());
-            periods.push(figures);
+            let shown = figures.each_ref().map(|(_, shown)| format!("{shown:>18}")).concat();
+            println!("{number:>6}{rate:>11.0}{shown}");
+            periods.push(figures.map(|(figure, _)| figure));
         }
         is_done.set(true);
         periods
