@@ -4,24 +4,7 @@ use std::net::UdpSocket;
 
 use serde_json::json;
 
-use crate::harness::{Cluster, Foreground, eventually};
-
-/// Splits a command line at spaces, but not between backticks.
-fn words(line: &str) -> Vec<&str> {
-    let pieces = line.split('`').enumerate();
-    pieces
-        .flat_map(
-            |(place, piece)| if place % 2 == 1 { vec![piece] } else { piece.split_whitespace().collect() },
-        )
-        .collect()
-}
-
-#[track_caller]
-fn refused(cluster: &Cluster, line: &str, cause: &str) {
-    let output = cluster.output(&words(line));
-    let said = String::from_utf8_lossy(&output.stderr);
-    assert!(!output.status.success() && said.contains(cause) && !said.contains("panicked"), "{line}: {said}");
-}
+use crate::harness::{Cluster, Foreground, eventually, refused, words};
 
 const STATIONS: &str = "id,Name,lon,lat,zip,tracks\n\
     1,Penn,-73.9935,40.7506,10119,21\n\
@@ -102,7 +85,18 @@ fn mistakes_are_refused_with_their_cause_and_change_nothing() {
         ("within stations --polygon `POLYGON((0 0,1 1))`", "three corners"),
         ("region split stations --at hello", "not a geohash"),
         ("table create stations", "already"),
-        ("cluster start --nodes 2", "has 1 node"),
+        ("region merge stations --region 1", "the last of its kind"),
+        ("region move stations --region 1 --from 1 --to 7", "no node 7"),
+        ("region lead stations --region 1 --to 2", "no replica on node 2"),
+        ("node remove 1 --force", "no other node"),
+        ("node join elsewhere", "needs an address"),
+        ("placement set --dead-after 0", "5 seconds"),
+        ("placement set --split-size big", "not a size"),
+        ("credentials issue admin more.toml --role reader", "already"),
+        ("credentials issue x stations.csv --role reader", "never overwritten"),
+        ("credentials revoke admin", "only credentials of an admin"),
+        ("backup .", "not empty"),
+        ("restore .", "no manifest"),
         ("node run --config .ninecell/node-1/node.toml", "process"),
     ] {
         refused(&cluster, line, cause);

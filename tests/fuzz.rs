@@ -10,9 +10,13 @@ use bytes::Bytes;
 use fastrand::Rng;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
+use ninecell_client::routing::{Admit, Newcomer, Renew};
 use ninecell_client::{Area, Client, Connection, DataType, NodeAddress, NodeId, Row, Schema, Update};
+use ninecell_model::admin::{Journal, LIFETIME_DEFAULT, ListNodes, Order, Role, Survey};
+use ninecell_model::backup::{Dump, Halt, Inventory, Resume};
 use ninecell_model::check::{Hold, TakeDigest};
 use ninecell_model::codec;
+use ninecell_model::reshape::{Merge, Reseat};
 use ninecell_model::wire::*;
 use ninecell_net::{Authority, Caller, Identity, Lane, Network, Server, Service};
 use ninecell_store::testing::{fuzz_rounds, mutated};
@@ -35,6 +39,12 @@ struct Recorder {
 
 impl Service for Recorder {
     fn answer(self: Arc<Self>, _: Caller, request: Bytes) -> BoxFuture<'static, Vec<u8>> {
+        self.pass(request)
+    }
+}
+
+impl Recorder {
+    fn pass(self: Arc<Self>, request: Bytes) -> BoxFuture<'static, Vec<u8>> {
         async move {
             let reply = self.node.call(1, Lane::Quick, request.to_vec()).await.unwrap();
             self.calls.lock().unwrap().push((request.to_vec(), reply.clone()));
@@ -42,21 +52,22 @@ impl Service for Recorder {
         }
         .boxed()
     }
-}
 
-impl Recorder {
     /// A recorder, and a client whose calls go through it.
     fn before(cluster: &Cluster) -> (Arc<Self>, Client) {
         let real = Connection::load(&cluster.folder()).unwrap();
         let node = Network::new(&real.credentials, [(1, real.nodes[0].address.clone())]).unwrap();
         let (recorder, authority) =
             (Arc::new(Self { node, calls: Mutex::default() }), Authority::generate().unwrap());
-        let server =
-            Server::bind(([127, 0, 0, 1], 0).into(), &authority.issue(Identity::Node(1)).unwrap()).unwrap();
+        let server = Server::bind(
+            ([127, 0, 0, 1], 0).into(),
+            &authority.issue(Identity::Node(1), LIFETIME_DEFAULT).unwrap(),
+        )
+        .unwrap();
         let nodes = vec![NodeAddress { id: NodeId(1), address: server.address().unwrap().to_string() }];
         let service = recorder.clone();
         tokio::spawn(async move { server.serve(service).await });
-        let credentials = authority.issue(Identity::Client).unwrap();
+        let credentials = authority.issue(Identity::Client(1), LIFETIME_DEFAULT).unwrap();
         (recorder, Client::new(&Connection { nodes, credentials }).unwrap().with_timeout(PATIENCE))
     }
 }
@@ -86,6 +97,8 @@ async fn exercise(client: &Client, recorder: &Arc<Recorder>) -> ninecell_client:
     client.drop_table("went").await?;
 
     let fleet = client.create_table("fleet", schema).await?;
+    let extra = fleet.split_at(1 << 62).await?;
+    fleet.merge_region(extra.left.id).await?;
     fleet.split_at(1 << 63).await?;
     let day = DataType::Date.parse("2026-05-01")?;
     let row = |id: i64| {
@@ -121,8 +134,23 @@ async fn exercise(client: &Client, recorder: &Arc<Recorder>) -> ninecell_client:
         client.ping(NodeId(1)).await?,
     );
     // Only a long stream would send this by itself.
-    let pin = Pin { route: region.route(), snapshot: Arc::default(), is_wanted: true };
-    recorder.clone().answer(Caller::Client, request(&pin).into()).await;
+    let pin =
+        Pin { route: region.route(), snapshot: Arc::default(), span: region.span.clone(), is_wanted: true };
+    // These would change the recorder's own connection, or have no node to go to.
+    let newcomer = Newcomer::Client { name: "more".into(), role: Role::Reader, lifetime: LIFETIME_DEFAULT };
+    let reseat =
+        Reseat { route: Route { epoch: Default::default(), ..region.route() }, nodes: vec![NodeId(1)] };
+    let revoke = Order::Revoke(7.into());
+    let admit = Admit { newcomer, token: 1 };
+    for request in [request(&pin), request(&Renew(None)), request(&admit), request(&reseat), request(&revoke)]
+    {
+        recorder.clone().pass(request.into()).await;
+    }
+    client.journal().await?;
+    client.overview().await?;
+    for mut copy in client.copy_tables().await?.into_iter().chain(client.salvage_tables().await?) {
+        copy.next().await?;
+    }
     Ok(())
 }
 
@@ -184,7 +212,19 @@ fn decode(request: &[u8], reply: &[u8], random: &mut Rng) {
         Observe,
         Pin,
         Hold,
-        TakeDigest
+        TakeDigest,
+        Reseat,
+        Merge,
+        Halt,
+        Resume,
+        Dump,
+        Inventory,
+        ListNodes,
+        Survey,
+        Order,
+        Journal,
+        Admit,
+        Renew
     ];
     let (_, decoder) =
         decoders.iter().find(|(method, _)| *method == request[0]).expect("the method is listed");
@@ -225,9 +265,9 @@ async fn mutants_of_every_request_and_reply_cause_no_panic_no_hang_and_no_huge_a
                 .iter()
                 .position(|&method| method == request[0])
         });
-        // A digest for an entry that never comes is refused only after a wait.
+        // A digest for an entry that never comes is refused only after a wait, and a halt holds all writes up.
         let (slow, mutants): (Vec<_>, Vec<_>) =
-            mutants.into_iter().partition(|request| request[0] == TakeDigest::METHOD);
+            mutants.into_iter().partition(|request| [TakeDigest::METHOD, Halt::METHOD].contains(&request[0]));
         tokio::join!(join_all(slow.into_iter().map(&send)), async {
             for some in mutants.chunks(IN_FLIGHT) {
                 join_all(some.iter().cloned().map(&send)).await;

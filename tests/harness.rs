@@ -28,6 +28,13 @@ impl Cluster {
         cluster
     }
 
+    /// A cluster that leaves its regions as the test makes them.
+    pub fn paused(nodes: usize) -> Self {
+        let cluster = Self::start(nodes);
+        cluster.run(&["placement", "pause"]);
+        cluster
+    }
+
     /// Only a folder to run commands in.
     pub fn absent() -> Self {
         Self { scratch: tempfile::tempdir().unwrap() }
@@ -45,6 +52,20 @@ impl Cluster {
     pub async fn table(&self, name: &str) -> Table {
         let schema = Schema::points(("id", DataType::Int), [("kind", DataType::Int)]).unwrap();
         self.client().create_table(name, schema).await.unwrap()
+    }
+
+    /// The path of what commands know as `name`.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    /// Runs a command line that must succeed, and lets other tasks go on meanwhile.
+    pub async fn command(&self, line: &str) -> String {
+        let mut command = Command::new(BINARY);
+        command.args(words(line)).current_dir(&self.scratch).env_remove("NINECELL_CLUSTER");
+        let output = tokio::task::spawn_blocking(move || command.output().unwrap()).await.unwrap();
+        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
     }
 
     /// Writes a file that commands can name.
@@ -101,7 +122,7 @@ impl Drop for Cluster {
     fn drop(&mut self) {
         let _ = ninecell_cluster::local::stop(&self.folder());
         if std::thread::panicking() {
-            for node in 1..=5 {
+            for node in 1..=9 {
                 let log = std::fs::read_to_string(self.folder().join(format!("node-{node}/node.log")));
                 let log = log.unwrap_or_default();
                 log.lines()
@@ -130,6 +151,28 @@ impl Drop for Foreground {
     fn drop(&mut self) {
         let _ = self.0.kill().and_then(|()| self.0.wait());
     }
+}
+
+/// Splits a command line at spaces, but not between backticks.
+pub fn words(line: &str) -> Vec<&str> {
+    let pieces = line.split('`').enumerate();
+    pieces
+        .flat_map(
+            |(place, piece)| if place % 2 == 1 { vec![piece] } else { piece.split_whitespace().collect() },
+        )
+        .collect()
+}
+
+#[track_caller]
+pub fn refused(cluster: &Cluster, line: &str, cause: &str) {
+    let output = cluster.output(&words(line));
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && said.contains(cause) && !said.contains("panicked"), "{line}: {said}");
+}
+
+/// Text that does not compress.
+pub fn noise(random: &mut fastrand::Rng, bytes: usize) -> String {
+    (0..bytes).map(|_| random.alphanumeric()).collect()
 }
 
 /// Waits until `condition` holds, and fails the test if it never does.

@@ -2,6 +2,7 @@
 //! They are one binary, as linking is slow. Those that read `../shared` are ignored unless asked for.
 
 mod advice;
+mod backup;
 mod check;
 mod commands;
 mod disks;
@@ -10,12 +11,15 @@ mod fuzz;
 mod geometry;
 mod harness;
 mod hotspots;
+mod operations;
 mod oracle;
 mod pages;
+mod placement;
 mod recovery;
 mod select;
 mod splits;
 mod tables;
 mod tpch;
+mod traffic;
 mod updates;
 mod writes;

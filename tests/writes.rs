@@ -156,10 +156,10 @@ async fn a_late_retry_is_answered_and_not_applied_even_after_a_split_and_a_crash
     let table = cluster.table("points").await;
     let router = Arc::new(Router::new(&Connection::load(&cluster.folder()).unwrap()).unwrap());
     let retry = || Retry::new(Duration::from_secs(60));
-    let routes = Routes::new(
+    let routes = Arc::new(Routes::new(
         router.clone(),
         router.ask_meta(&Describe::Named("points".into()), &mut retry()).await.unwrap(),
-    );
+    ));
 
     let column = |column: &ninecell_client::Column| {
         let mut values = ColumnBuilder::new(column.data_type, 40);

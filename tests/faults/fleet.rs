@@ -10,7 +10,7 @@ use geo::{LineString, Polygon};
 use ninecell_client::{Area, Client, DataType, Point, RegionKind, Row, Schema, Table, Update, Value};
 
 use super::rig::Rig;
-use super::{leader, regions, setting, sleep_ms, split_largest};
+use super::{leader, merge_first, regions, setting, sleep_ms, split_largest};
 use crate::harness::{ids, point, sorted};
 
 const OBJECTS: i64 = 10_000;
@@ -121,6 +121,7 @@ async fn every_count_and_listing_has_each_object_once_through_splits_and_leader_
                 rig.start(victim);
             };
             tokio::join!(split_largest(&admin, kind), crash);
+            merge_first(&admin, kind).await;
             rig.until_whole().await;
             sleep_ms(1_500).await;
             turns += 1;
@@ -132,7 +133,7 @@ async fn every_count_and_listing_has_each_object_once_through_splits_and_leader_
         tokio::join!(movers, readers.0, readers.1, readers.2, readers.3, sql, disturb);
 
     let moves: usize = batches.iter().zip(sizes).map(|(batches, size)| batches * size).sum();
-    println!("{moves} moves, {turns} splits and {turns} leader kills");
+    println!("{moves} moves, {turns} splits, {turns} merges and {turns} leader kills");
     println!("exact: {counts} counts, {aggregates} aggregates and {nearest} nearest queries");
     println!("exact: {fetched} fetched and {streamed} streamed listings");
 }

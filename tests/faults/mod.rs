@@ -13,6 +13,7 @@ mod nemesis;
 mod overload;
 mod random;
 mod relay;
+mod reshaping;
 mod rig;
 mod snapshots;
 #[cfg(target_os = "linux")]
@@ -20,8 +21,9 @@ mod soak;
 
 use std::time::Duration;
 
-use fastrand::Rng;
 use ninecell_client::{RegionInfo, RegionKind, Table};
+
+use crate::harness::noise;
 
 /// The number in the environment variable `NINECELL_TEST_{name}`.
 fn setting(name: &str) -> Option<u64> {
@@ -32,11 +34,6 @@ fn setting(name: &str) -> Option<u64> {
 
 async fn sleep_ms(milliseconds: u64) {
     tokio::time::sleep(Duration::from_millis(milliseconds)).await;
-}
-
-/// Text that does not compress.
-fn noise(random: &mut Rng, bytes: usize) -> String {
-    (0..bytes).map(|_| random.alphanumeric()).collect()
 }
 
 fn median<T: Ord + Copy>(values: impl IntoIterator<Item = T>) -> T {
@@ -57,4 +54,9 @@ async fn split_largest(table: &Table, kind: RegionKind) {
     let regions = regions(table, kind).await;
     let largest = regions.iter().max_by_key(|info| info.status.as_ref().map(|status| status.rows)).unwrap();
     table.split_region(largest.region.id).await.unwrap();
+}
+
+/// Merges the first two regions of `kind`.
+async fn merge_first(table: &Table, kind: RegionKind) {
+    table.merge_region(regions(table, kind).await[0].region.id).await.unwrap();
 }

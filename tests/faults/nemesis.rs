@@ -1,14 +1,16 @@
 //! Draws faults from a seed, and inflicts them.
 //!
-//! Faults come in rounds. Those of one round overlap, and all of them end before the next begins.
+//! Faults come in rounds. Those of one round overlap, and all of them end before the next begins. A
+//! schedule numbers the nodes from 1, and each round maps those numbers to nodes that the cluster has then.
 
 use fastrand::Rng;
 use futures_util::future::join_all;
-use ninecell_client::{RegionKind, Table};
+use ninecell_client::RegionKind::{self, Ids, Rows};
+use ninecell_client::{Error, NodeId, Table};
 
 use super::relay::{Party, Rule};
 use super::rig::Rig;
-use super::{sleep_ms, split_largest};
+use super::{regions, sleep_ms};
 
 /// Clients have the numbers below this, and a fault of the network strikes some of them.
 pub const CLIENT_SITES: u32 = 2;
@@ -31,10 +33,15 @@ pub enum Kind {
     Delay,
     SplitRows,
     SplitIds,
+    MergeRows,
+    MergeIds,
+    Move,
+    /// A node joins and the oldest is removed, which goes on through the rounds that follow.
+    ReplaceNode,
 }
 
 /// Kinds are dealt from this, so that even a short run has them all.
-const DECK: [Kind; 20] = {
+const DECK: [Kind; 28] = {
     use Kind::*;
     [
         KillOneForLong,
@@ -57,6 +64,14 @@ const DECK: [Kind; 20] = {
         SplitRows,
         SplitIds,
         SplitIds,
+        SplitRows,
+        MergeRows,
+        MergeRows,
+        MergeIds,
+        MergeIds,
+        Move,
+        Move,
+        ReplaceNode,
     ]
 };
 
@@ -73,8 +88,16 @@ enum Harm {
     Kill(Vec<u32>),
     Pause(u32),
     Network(Vec<Rule>),
-    /// Of the tables that have regions of this kind, the one at this place, going round.
-    Split(RegionKind, usize),
+    /// Of a region of this kind. The number seeds the choice of it.
+    Reshape(Reshape, RegionKind, u64),
+    ReplaceNode,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Reshape {
+    Split,
+    Merge,
+    Move,
 }
 
 /// Rounds with `faults` faults in all, for a cluster of `nodes`.
@@ -89,7 +112,10 @@ pub fn schedule(seed: u64, nodes: u32, faults: usize) -> Vec<Vec<Fault>> {
         random.shuffle(&mut spared);
         let (size, mut round) = (random.usize(1..=ROUND_FAULTS_MAX), Vec::new());
         kinds.retain(|&kind| {
-            let fault = (round.len() < size).then(|| draw(kind, nodes, &mut spared, &mut random)).flatten();
+            let is_second = kind == Kind::ReplaceNode && round.iter().any(|other: &Fault| other.kind == kind);
+            let fault = (round.len() < size && !is_second)
+                .then(|| draw(kind, nodes, &mut spared, &mut random))
+                .flatten();
             fault.map(|fault| round.push(fault)).is_none()
         });
         rounds.push(round);
@@ -122,8 +148,12 @@ fn draw(kind: Kind, nodes: u32, spared: &mut Vec<u32>, random: &mut Rng) -> Opti
             let delay_ms = random.u64(20..=400);
             Harm::Network(Rule { loss_percent: 0, delay_ms, ..Rule::cut(few, &others) }.both_ways())
         }
-        Kind::SplitRows => Harm::Split(RegionKind::Rows, random.usize(..)),
-        Kind::SplitIds => Harm::Split(RegionKind::Ids, random.usize(..)),
+        Kind::SplitRows => Harm::Reshape(Reshape::Split, Rows, random.u64(..)),
+        Kind::SplitIds => Harm::Reshape(Reshape::Split, Ids, random.u64(..)),
+        Kind::MergeRows => Harm::Reshape(Reshape::Merge, Rows, random.u64(..)),
+        Kind::MergeIds => Harm::Reshape(Reshape::Merge, Ids, random.u64(..)),
+        Kind::Move => Harm::Reshape(Reshape::Move, [Rows, Ids][random.usize(0..2)], random.u64(..)),
+        Kind::ReplaceNode => Harm::ReplaceNode,
     };
     // An election begins after about 1.3 s of silence, and a connection is given up after 1.5 s. Most faults
     // outlast both.
@@ -135,35 +165,79 @@ fn draw(kind: Kind, nodes: u32, spared: &mut Vec<u32>, random: &mut Rng) -> Opti
     Some(Fault { kind, after_ms: random.u64(0..700), lasts_ms, harm })
 }
 
-/// Returns once all the faults of `round` have ended.
-pub async fn inflict(rig: &Rig, tables: &[Table], round: &[Fault]) {
-    join_all(round.iter().map(|fault| async move {
+/// Returns once all the faults of the round with this `number` have ended, with those that took effect.
+pub async fn inflict(rig: &Rig, tables: &[Table], number: usize, round: &[Fault]) -> Vec<Kind> {
+    let members: Vec<_> = rig.nodes().collect();
+    let node = |place: &u32| members[(*place as usize + number) % members.len()];
+    let parties = |parties: &[Party]| -> Vec<_> {
+        parties
+            .iter()
+            .map(|party| if let Party::Node(place) = party { Party::Node(node(place)) } else { *party })
+            .collect()
+    };
+    let done = round.iter().map(async |fault| {
         sleep_ms(fault.after_ms).await;
         match &fault.harm {
-            Harm::Kill(nodes) => {
-                nodes.iter().for_each(|&node| rig.kill(node));
+            Harm::Kill(places) => {
+                places.iter().for_each(|place| rig.kill(node(place)));
                 sleep_ms(fault.lasts_ms).await;
-                nodes.iter().for_each(|&node| rig.start(node));
+                places.iter().for_each(|place| rig.start(node(place)));
             }
-            Harm::Pause(node) => {
-                rig.pause(*node);
+            Harm::Pause(place) => {
+                rig.pause(node(place));
                 sleep_ms(fault.lasts_ms).await;
-                rig.resume(*node);
+                rig.resume(node(place));
             }
             Harm::Network(rules) => {
-                rig.relay.impose(rules);
+                let own =
+                    |rule: &Rule| Rule { from: parties(&rule.from), to: parties(&rule.to), ..rule.clone() };
+                let rules: Vec<_> = rules.iter().map(own).collect();
+                rig.relay.impose(&rules);
                 sleep_ms(fault.lasts_ms).await;
-                rig.relay.lift(rules);
+                rig.relay.lift(&rules);
             }
-            Harm::Split(kind, place) => {
-                let has_kind =
-                    |table: &&Table| [RegionKind::Ids, table.schema().queried_kind()].contains(kind);
-                let tables: Vec<_> = tables.iter().filter(has_kind).collect();
-                split_largest(tables[place % tables.len()], *kind).await;
+            &Harm::Reshape(how, kind, seed) => {
+                match reshape(rig, tables, how, kind, Rng::with_seed(seed)).await {
+                    // There was no such change to make, or another one got there first.
+                    None | Some(Err(Error::Invalid(_) | Error::Unavailable(_))) => return None,
+                    Some(done) => done.unwrap(),
+                }
+            }
+            Harm::ReplaceNode => {
+                rig.add().await;
+                rig.retire_oldest().await;
             }
         }
-    }))
-    .await;
+        Some(fault.kind)
+    });
+    join_all(done).await.into_iter().flatten().collect()
+}
+
+async fn reshape(
+    rig: &Rig,
+    tables: &[Table],
+    how: Reshape,
+    kind: RegionKind,
+    mut random: Rng,
+) -> Option<Result<(), Error>> {
+    let mut choices = Vec::new();
+    for table in tables {
+        choices.extend(regions(table, kind).await.into_iter().map(|info| (table, info)));
+    }
+    choices.retain(|(_, info)| match how {
+        Reshape::Split => info.status.as_ref().is_some_and(|status| status.median.is_some()),
+        Reshape::Merge => info.region.span.end.is_some(),
+        Reshape::Move => true,
+    });
+    let (table, region) = random.choice(choices).map(|(table, info)| (table, info.region))?;
+    Some(match how {
+        Reshape::Split => table.split_region(region.id).await.map(drop),
+        Reshape::Merge => table.merge_region(region.id).await.map(drop),
+        Reshape::Move => {
+            let to = rig.nodes().map(NodeId).rfind(|&node| region.replica_on(node).is_none())?;
+            table.move_region(region.id, random.choice(&region.replicas)?.node, to).await.map(drop)
+        }
+    })
 }
 
 #[test]

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::net::{TcpListener, UdpSocket};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::process::{Child, Command};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use ninecell_client::{Client, Connection, NodeAddress, NodeId, Table};
+use futures_util::future::join_all;
+use ninecell_client::{Client, Connection, NodeAddress, NodeId, Standing, Table};
 use ninecell_cluster::Layout;
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
@@ -22,19 +25,32 @@ pub struct Rig {
     /// Commands and clients that are made from this reach the nodes without the relay.
     pub cluster: Cluster,
     pub relay: Relay,
+    /// The founders, and then the addresses that later nodes will have.
     connection: Connection,
+    /// The nodes that are in the cluster, each with whether it is leaving.
+    members: Mutex<BTreeMap<u32, bool>>,
+    last: AtomicU32,
     processes: Mutex<BTreeMap<u32, Child>>,
 }
 
 impl Rig {
     /// Nodes that reach each other through the relay. The options are those of `cluster start`.
+    /// Placement is paused, as in all rigs at first.
     pub async fn relayed(nodes: u32, options: &[&str]) -> Self {
-        let rig = Self::founded(nodes, options);
-        for node in rig.nodes() {
-            let mut config: toml::Table = fs::read_to_string(rig.config(node)).unwrap().parse().unwrap();
-            config["nodes"] = toml::Value::try_from(rig.links(Party::Node(node))).unwrap();
-            fs::write(rig.config(node), config.to_string()).unwrap();
-        }
+        Self::growing(nodes, 0, options).await
+    }
+
+    /// The same, with links for so many `later` nodes.
+    pub async fn growing(nodes: u32, later: u32, options: &[&str]) -> Self {
+        let mut rig = Self::founded(nodes, options);
+        let free = |&port: &u16| {
+            UdpSocket::bind(("127.0.0.1", port)).and(TcpListener::bind(("127.0.0.1", port))).is_ok()
+        };
+        // These lie below the ports that the system and `cluster start` hand out.
+        let ports = (fastrand::u16(2_000..9_000)..).filter(free);
+        let address = |(id, port)| NodeAddress { id: NodeId(id), address: format!("127.0.0.1:{port}") };
+        rig.connection.nodes.extend((nodes + 1..=nodes + later).zip(ports).map(address));
+        rig.nodes().for_each(|node| rig.wire(node));
         rig.running().await
     }
 
@@ -45,9 +61,16 @@ impl Rig {
 
     fn founded(nodes: u32, options: &[&str]) -> Self {
         let cluster = Cluster::start_with(&[&["--nodes", &nodes.to_string()], options].concat());
+        cluster.run(&["placement", "pause"]);
         cluster.run(&["cluster", "stop"]);
-        let connection = Connection::load(&cluster.folder()).unwrap();
-        Self { cluster, relay: Relay::new(), connection, processes: Mutex::default() }
+        Self {
+            connection: Connection::load(&cluster.folder()).unwrap(),
+            cluster,
+            relay: Relay::new(),
+            members: Mutex::new((1..=nodes).map(|node| (node, false)).collect()),
+            last: nodes.into(),
+            processes: Mutex::default(),
+        }
     }
 
     async fn running(self) -> Self {
@@ -56,8 +79,56 @@ impl Rig {
         self
     }
 
-    pub fn nodes(&self) -> RangeInclusive<u32> {
-        1..=self.connection.nodes.len() as u32
+    /// Makes a node reach all others through the relay.
+    fn wire(&self, node: u32) {
+        let mut config: toml::Table = fs::read_to_string(self.config(node)).unwrap().parse().unwrap();
+        let mut links = self.links(Party::Node(node));
+        links[node as usize - 1] = self.connection.nodes[node as usize - 1].clone();
+        config["nodes"] = toml::Value::try_from(links).unwrap();
+        config.insert("pid_file".into(), "node.pid".into());
+        fs::write(self.config(node), config.to_string()).unwrap();
+    }
+
+    /// The nodes that are in the cluster.
+    pub fn nodes(&self) -> std::vec::IntoIter<u32> {
+        Vec::from_iter(self.members.lock().keys().copied()).into_iter()
+    }
+
+    /// Every node that there has been.
+    pub fn all_nodes(&self) -> RangeInclusive<u32> {
+        1..=self.last.load(Relaxed)
+    }
+
+    /// Lets one more node join, and starts it. Only one may be added at a time.
+    pub async fn add(&self) -> u32 {
+        let node = self.last.load(Relaxed) + 1;
+        let (folder, address) =
+            (self.config(node).with_file_name(""), &self.connection.nodes[node as usize - 1].address);
+        let join = format!(
+            "node join {} --address {address} --memory 16MiB --no-run --timeout 60",
+            folder.display()
+        );
+        assert_eq!(self.cluster.command(&format!("{join} --format csv")).await, format!("node\n{node}\n"));
+        self.wire(node);
+        self.start(node);
+        self.last.store(node, Relaxed);
+        self.members.lock().insert(node, false);
+        node
+    }
+
+    /// Begins to remove the oldest node that is not leaving yet. It ends by itself when it is out.
+    pub async fn retire_oldest(&self) {
+        let node = *self.members.lock().iter().find(|(_, is_leaving)| !**is_leaving).unwrap().0;
+        self.members.lock().insert(node, true);
+        self.cluster.client().set_standing(NodeId(node), Standing::Leaving, true).await.unwrap();
+    }
+
+    /// Forgets the nodes that are out, and returns how many are still leaving.
+    pub async fn leaving(&self) -> usize {
+        let overview = self.cluster.client().overview().await.unwrap();
+        let mut members = self.members.lock();
+        members.retain(|&node, _| overview.nodes.contains_key(&NodeId(node)));
+        members.values().filter(|&&is_leaving| is_leaving).count()
     }
 
     /// A client that reaches the nodes through the relay, where it is `Party::Client(number)`.
@@ -79,7 +150,11 @@ impl Rig {
     }
 
     pub fn start(&self, node: u32) {
-        let log = File::options().append(true).open(self.config(node).with_file_name("node.log")).unwrap();
+        let log = File::options()
+            .append(true)
+            .create(true)
+            .open(self.config(node).with_file_name("node.log"))
+            .unwrap();
         let mut command = Command::new(BINARY);
         command.args(["node", "run", "--config"]).arg(self.config(node)).stderr(log);
         assert!(self.processes.lock().insert(node, command.spawn().unwrap()).is_none());
@@ -100,9 +175,12 @@ impl Rig {
         kill_process(Pid::from_child(&self.processes.lock()[&node]), Signal::CONT).unwrap();
     }
 
-    /// Fails the test if a node has ended by itself.
+    /// Fails the test if a node has ended by itself, unless it was to leave.
     pub fn assert_alive(&self) {
-        for (node, process) in self.processes.lock().iter_mut() {
+        let members = self.members.lock();
+        for (node, process) in
+            self.processes.lock().iter_mut().filter(|(node, _)| members.get(node) == Some(&false))
+        {
             assert_eq!(process.try_wait().unwrap(), None, "node {node} has ended");
         }
     }
@@ -112,7 +190,8 @@ impl Rig {
         let client = self.cluster.client();
         eventually("every replica has a leader", async || {
             self.assert_alive();
-            client.status().await.into_iter().all(|(_, status)| status.is_ok_and(|own| own.leaderless == 0))
+            let statuses = join_all(self.nodes().map(|node| client.ping(NodeId(node)))).await;
+            statuses.into_iter().all(|status| status.is_ok_and(|own| own.leaderless == 0))
         })
         .await;
     }
@@ -137,7 +216,7 @@ impl Rig {
 
     /// How often the nodes have logged `text`.
     pub fn logged(&self, text: &str) -> usize {
-        self.nodes().map(|node| self.cluster.log(node).matches(text).count()).sum()
+        self.all_nodes().map(|node| self.cluster.log(node).matches(text).count()).sum()
     }
 }
 

@@ -64,7 +64,7 @@ pub struct Store {
 
 impl Default for Store {
     fn default() -> Self {
-        Self { chunk_microseconds: 5.0, read_mib_per_second: 1_000.0, value_nanoseconds: 2.0 }
+        Self { chunk_microseconds: 1.0, read_mib_per_second: 850.0, value_nanoseconds: 1.7 }
     }
 }
 

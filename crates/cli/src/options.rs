@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use ninecell_client::{Client, Column, Table, Value};
+use ninecell_client::{Client, Column, Table, Time, Value};
 use ninecell_formats::{Format, RowWriter};
 
 use crate::terminal::say;
@@ -18,7 +18,7 @@ const LISTING_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Options {
-    /// A cluster's folder, or a connection file
+    /// A cluster's folder, a connection file, or a node's folder
     #[arg(long, global = true, value_name = "PATH", env = "NINECELL_CLUSTER")]
     #[arg(default_value = ninecell_cluster::DEFAULT_FOLDER)]
     pub cluster: PathBuf,
@@ -34,6 +34,10 @@ pub struct Options {
 
 impl Options {
     pub fn client(&self) -> Result<Client> {
+        Ok(self.connect()?)
+    }
+
+    pub fn connect(&self) -> ninecell_cluster::Result<Client> {
         let client = ninecell_cluster::connect(&self.cluster)?;
         Ok(self.timeout.map(|timeout| client.with_timeout(timeout)).unwrap_or(client))
     }
@@ -76,6 +80,11 @@ impl Options {
 /// A count or an id as a field of a row.
 pub fn integer(number: impl TryInto<i64>) -> Value {
     number.try_into().ok().into()
+}
+
+/// A time as a field of a row, to the second.
+pub fn timestamp(time: Time) -> Value {
+    Value::Timestamp(time.0 - time.0 % 1_000_000)
 }
 
 /// A number of seconds, which may be zero.

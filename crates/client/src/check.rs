@@ -108,7 +108,7 @@ impl Table {
         self.routes.refresh(&mut self.retry()).await?;
         let ids = self.hold(RegionKind::Ids, None).await?;
         let snapshot = ids.iter().try_fold(Snapshot::default(), |mut snapshot, (region, held)| {
-            snapshot.versions.set(region.id, held.as_ref().ok()?.1);
+            snapshot.versions.set(&region.span.start, held.as_ref().ok()?.1);
             Some(snapshot)
         });
         let rows = self.hold(RegionKind::Rows, snapshot.map(Arc::new)).await?;
@@ -143,10 +143,9 @@ impl Table {
     }
 
     async fn hold(&self, kind: RegionKind, snapshot: Option<Arc<Snapshot>>) -> Result<Vec<Held>> {
-        let hold =
-            |region: &Region, _: &Span| Some(Hold { route: region.route(), snapshot: snapshot.clone() });
+        let hold = |region: &Region| Hold { route: region.route(), snapshot: snapshot.clone() };
         let mut all = Vec::new();
-        for (span, reply) in self.routes.scatter(kind, Span::default(), self.retry(), hold).await {
+        for (span, reply) in self.routes.ask_each(kind, Span::default(), self.retry(), hold).await {
             all.push(match reply {
                 Ok((region, held)) => (region, Ok(held)),
                 Err(error @ Error::NoSuchTable(_)) => return Err(error),

@@ -5,21 +5,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use ninecell_model::limits::SPREAD_MAX;
 use ninecell_model::wire::{CreateTable, Describe, Description, DropTable, ListTables, NodeStatus, Ping};
-use ninecell_model::{NodeId, Schema};
+use ninecell_model::{KeySample, NodeId, Schema};
 
 use crate::routing::{Retry, Router, Routes};
 use crate::session::{Session, unique};
 use crate::{Connection, Result, Table};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15);
+/// A new table is spread over so many regions for each node, if each then gets enough rows.
+const SPREAD_PER_NODE: usize = 4;
+const SPREAD_ROWS_MIN: u64 = 100_000;
 
 /// A handle on a cluster. Clones share its connections.
 #[derive(Clone)]
 pub struct Client {
-    router: Arc<Router>,
-    session: Arc<Session>,
-    timeout: Duration,
+    pub(crate) router: Arc<Router>,
+    pub(crate) session: Arc<Session>,
+    pub(crate) timeout: Duration,
 }
 
 impl Client {
@@ -41,11 +45,27 @@ impl Client {
         Self { timeout, ..self.clone() }
     }
 
-    /// Creates a table, with one row region and an id region for each node. One that is keyed by its id alone
-    /// begins as a single region.
+    /// Creates a table, with one row region and an id region for each node, up to eight. One that is keyed by
+    /// its id alone begins as a single region.
     pub async fn create_table(&self, name: &str, schema: Schema) -> Result<Table> {
+        self.create_table_for(name, schema, KeySample::default()).await
+    }
+
+    /// Creates a table for the rows whose row keys are sampled, and spreads it over the nodes in advance.
+    pub async fn create_table_for(&self, name: &str, schema: Schema, sample: KeySample) -> Result<Table> {
         ninecell_model::Table::check_name(name)?;
-        let call = CreateTable { name: name.into(), schema, token: unique() };
+        let (rows, sample) = (sample.rows(), sample.sorted());
+        let mut regions = sample.len().min((rows / SPREAD_ROWS_MIN) as usize).min(SPREAD_MAX);
+        if regions > 1 {
+            self.retry().attempt(self.router.discover(NodeId(0))).await?;
+            regions = regions.min(SPREAD_PER_NODE * self.router.nodes().count());
+        }
+        let boundary = |region: usize| {
+            let place = region * sample.len() / regions;
+            schema.separator(schema.queried_kind(), &sample[place - 1], &sample[place])
+        };
+        let spread = (1..regions).map(boundary).collect();
+        let call = CreateTable { name: name.into(), schema, spread, token: unique() };
         Ok(self.open(self.router.ask_meta(&call, &mut self.retry()).await?))
     }
 
@@ -73,15 +93,16 @@ impl Client {
 
     /// Asks every node how it is, once.
     pub async fn status(&self) -> Vec<(NodeId, Result<NodeStatus>)> {
+        let _ = self.retry().attempt(self.router.discover(NodeId(0))).await;
         join_all(self.router.nodes().map(|node| async move { (node, self.ping(node).await) })).await
     }
 
-    fn open(&self, description: Description) -> Table {
+    pub(crate) fn open(&self, description: Description) -> Table {
         let routes = Arc::new(Routes::new(self.router.clone(), description));
         Table { routes, session: self.session.clone(), timeout: self.timeout }
     }
 
-    fn retry(&self) -> Retry {
+    pub(crate) fn retry(&self) -> Retry {
         Retry::new(self.timeout)
     }
 }

@@ -4,7 +4,7 @@ use ninecell_geo::GeoError;
 use ninecell_model::InputError;
 use ninecell_model::wire::Refusal;
 
-/// Why a call failed. Lost connections, new leaders and splits are handled inside, and do not show here.
+/// Why a call failed. Lost connections, new leaders and changed regions are handled inside, and do not show here.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -31,6 +31,9 @@ pub enum Error {
     /// Make room on the nodes that are named, and try again. Reads, deletes and drops still work.
     #[error("{0}; nothing was written")]
     DiskFull(String),
+    /// Use other credentials: these have expired, were revoked, or have too low a role.
+    #[error("{0}")]
+    Denied(String),
     /// Tell an operator: a node has damaged data, or speaks nonsense.
     #[error("{0}")]
     Failed(String),
@@ -57,6 +60,7 @@ impl From<Refusal> for Error {
             Refusal::Failed(cause) => Self::Failed(cause),
             Refusal::Outdated => Self::Outdated,
             Refusal::Full(cause) => Self::DiskFull(cause),
+            Refusal::Denied(cause) => Self::Denied(cause),
             Refusal::NotLeader(_)
             | Refusal::Moved(_)
             | Refusal::NoReplica

@@ -1,6 +1,6 @@
 //! The Ninecell client library.
 //!
-//! A [`Client`] finds the nodes that own a request's keys, follows leaders and splits, and retries until
+//! A [`Client`] finds the nodes that own a request's keys, follows leaders and regions, and retries until
 //! its [timeout](Client::with_timeout). A retried write applies once. Clients and [`Table`]s are cheap to
 //! clone and share their connections, so make one and use it from many tasks.
 //!
@@ -28,7 +28,9 @@
 //! # Ok(()) }
 //! ```
 
+mod admin;
 mod alter;
+mod backup;
 mod check;
 mod client;
 mod connection;
@@ -52,6 +54,7 @@ mod within;
 mod write;
 mod writer;
 
+pub use backup::TableCopy;
 pub use check::{Check, RegionCheck};
 pub use client::Client;
 pub use connection::{Connection, NodeAddress};
@@ -59,12 +62,15 @@ pub use error::Error;
 pub use explain::{Explain, FamilyRead, Report, Visit};
 pub use nearest::Nearest;
 pub use ninecell_geo::{Area, Cell, GeoError, Point};
+pub use ninecell_model::admin::{
+    Deed, Grant, Health, Member, NodeOverview, Overview, Policy, Profile, Role, Standing, Trouble,
+};
 pub use ninecell_model::check::Digest;
 pub use ninecell_model::wire::{NodeStatus, RegionStatus, Sizes, Usage};
 pub use ninecell_model::{
     Alteration, Batch, Column, ColumnBuilder, ColumnId, Cursor, DataType, Decimal, Declaration, Expiry,
-    Family, Hold, Id, InputError, Key, KeyPart, NodeId, Region, RegionId, RegionKind, Schema, Span, Value,
-    limits,
+    Family, GrantId, Hold, Id, InputError, Key, KeyPart, KeySample, Move, NodeId, Region, RegionId,
+    RegionKind, Schema, Size, Span, Time, Value, limits,
 };
 pub use ninecell_net::Credentials;
 pub use page::Page;

@@ -1,11 +1,17 @@
-//! Listing and splitting regions.
+//! Listing, splitting, merging and moving regions.
+
+use std::time::Duration;
 
 use ninecell_model::limits::ID_BYTES_MAX;
-use ninecell_model::wire::{self, Inspect, RegionStatus};
-use ninecell_model::{Key, Region, RegionId, RegionKind, Schema, Span, Value, invalid};
+use ninecell_model::reshape::{Merge, Reseat};
+use ninecell_model::wire::{self, Inspect, Refusal, RegionStatus};
+use ninecell_model::{Key, NodeId, Region, RegionId, RegionKind, Schema, Span, Value, invalid};
+use tokio::time::sleep;
 
 use crate::row::typed;
 use crate::{Error, Result, Table};
+
+const MOVE_POLL: Duration = Duration::from_millis(50);
 
 /// A region and how it is.
 #[derive(Debug, Clone)]
@@ -75,16 +81,116 @@ impl Table {
 
     /// Splits a region of either kind at the median of its rows. Reads and writes go on.
     pub async fn split_region(&self, id: RegionId) -> Result<Split> {
+        let (region, status) = self.region(id).await?;
+        let median =
+            status.median.ok_or_else(|| invalid!("region {id} has too few rows to have a median"))?;
+        self.split(region.kind, median).await
+    }
+
+    /// Merges a region with the one that follows it, and returns the result, which has the first one's id.
+    /// If they are on different nodes, the second is moved first. Reads and writes go on.
+    pub async fn merge_region(&self, id: RegionId) -> Result<Region> {
+        let (mut left, _) = self.region(id).await?;
+        let boundary = left.span.end.clone();
+        let boundary =
+            boundary.ok_or_else(|| invalid!("region {id} is the last of its kind; name the one before"))?;
+        let mut retry = self.retry();
+        loop {
+            let (right, _) = self.region_at(left.kind, &boundary).await?;
+            if right.span.start != boundary {
+                return Ok(right);
+            }
+            let (before, status) = self.region(id).await?;
+            if before.span.end != left.span.end {
+                return Err(Error::Unavailable(format!("region {id} was changed meanwhile")));
+            }
+            left = before;
+            let from = right.nodes().find(|&node| left.replica_on(node).is_none());
+            let to = left.nodes().find(|&node| right.replica_on(node).is_none());
+            if let (Some(from), Some(to), None, None) = (from, to, left.moving, right.moving) {
+                self.move_region(right.id, from, to).await?;
+                retry = self.retry();
+                continue;
+            }
+            let merge = Merge { left: left.route(), right: right.route() };
+            match retry.attempt(self.routes.router().ask(status.leader, &merge)).await? {
+                Ok(merged) => self.routes.learn([&merged]),
+                Err(refusal) => retry.note(refusal)?,
+            }
+            retry.pause().await?;
+        }
+    }
+
+    /// Moves a region's replica from one node to another, for as long as the copy takes. Reads and writes go on.
+    pub async fn move_region(&self, id: RegionId, from: NodeId, to: NodeId) -> Result<Region> {
+        let (region, _) = self.region(id).await?;
+        if region.replica_on(from).is_none() {
+            return Err(invalid!("region {id} has no replica on node {from}").into());
+        }
+        if region.replica_on(to).is_some() {
+            return Err(invalid!("region {id} has a replica on node {to} already").into());
+        }
+        self.reseat(&region, |nodes| {
+            nodes.iter_mut().filter(|node| **node == from).for_each(|node| *node = to)
+        })
+        .await?;
+        loop {
+            match self.region_at(region.kind, &region.span.start).await? {
+                (region, _) if region.moving.is_some() => sleep(MOVE_POLL).await,
+                (region, _) if region.replica_on(to).is_some() => return Ok(region),
+                _ => return Err(Error::Unavailable(format!("node {to} did not take the replica"))),
+            }
+        }
+    }
+
+    /// Makes the replica on a node the one that leads a region whenever it can, and waits until it does.
+    pub async fn transfer_leader(&self, id: RegionId, to: NodeId) -> Result<Region> {
+        let (region, _) = self.region(id).await?;
+        if region.replica_on(to).is_none() {
+            return Err(invalid!("region {id} has no replica on node {to}; move one there first").into());
+        }
+        self.reseat(&region, |nodes| nodes.sort_by_key(|&node| node != to)).await?;
+        let mut retry = self.retry();
+        loop {
+            match self.region_at(region.kind, &region.span.start).await? {
+                (region, status) if status.leader == to => return Ok(region),
+                _ => retry.note(Refusal::Busy(format!("node {to} is down, behind or full")))?,
+            }
+            retry.pause().await?;
+        }
+    }
+
+    /// Begins to give `known` the nodes that `change` makes of those that it has by then.
+    async fn reseat(&self, known: &Region, change: impl Fn(&mut Vec<NodeId>)) -> Result<()> {
+        let request = |region: &Region, _: &Span| {
+            let mut nodes = region.lasting().map(|replica| replica.node).collect();
+            change(&mut nodes);
+            let is_done = region.lasting().map(|replica| replica.node).eq(nodes.iter().copied());
+            (region.id == known.id && !is_done).then(|| Reseat { route: region.route(), nodes })
+        };
+        for (_, reply) in self.routes.scatter(known.kind, known.span.clone(), self.retry(), request).await {
+            self.routes.learn([&reply?.1]);
+        }
+        Ok(())
+    }
+
+    /// A region as its leader knows it.
+    async fn region(&self, id: RegionId) -> Result<(Region, RegionStatus)> {
         self.routes.refresh(&mut self.retry()).await?;
         let unknown = || Error::from(invalid!("table {:?} has no region {id}", self.name()));
         let known =
             self.routes.map().regions().find(|region| region.id == id).cloned().ok_or_else(unknown)?;
-        let mut current = self.inspect(known.kind, known.span.clone()).await?.into_iter();
-        let status = current.find(|info| info.region.id == id).ok_or_else(unknown)?.status;
-        let status = status.ok_or_else(|| Error::Unavailable(format!("region {id} has no leader")))?;
-        let median =
-            status.median.ok_or_else(|| invalid!("region {id} has too few rows to have a median"))?;
-        self.split(known.kind, median).await
+        let found = self.region_at(known.kind, &known.span.start).await?;
+        if found.0.id == id { Ok(found) } else { Err(unknown()) }
+    }
+
+    async fn region_at(&self, kind: RegionKind, key: &Key) -> Result<(Region, RegionStatus)> {
+        let next = Key { head: key.head, tail: [&key.tail[..], &[0]].concat() };
+        let RegionInfo { region, status } =
+            self.inspect(kind, Span { start: key.clone(), end: Some(next) }).await?.remove(0);
+        let status =
+            status.ok_or_else(|| Error::Unavailable(format!("region {} has no leader", region.id)))?;
+        Ok((region, status))
     }
 
     async fn split(&self, kind: RegionKind, at: Key) -> Result<Split> {
@@ -112,7 +218,7 @@ impl Table {
     async fn inspect(&self, kind: RegionKind, span: Span) -> Result<Vec<RegionInfo>> {
         let replies = self
             .routes
-            .scatter(kind, span, self.retry(), |region, _| Some(Inspect(region.route(), self.revision())))
+            .ask_each(kind, span, self.retry(), |region| Inspect(region.route(), self.revision()))
             .await;
         let info = |(span, reply): (Span, Result<_>)| {
             let (region, status) = match reply {

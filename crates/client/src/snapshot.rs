@@ -64,12 +64,13 @@ impl<G> Query<G> {
             return Ok(());
         }
         let (table, taken) = (&self.table, Instant::now());
-        let observe = |region: &Region, _: &Span| Some(Observe(region.route()));
+        let observe = |region: &Region| Observe(region.route());
         let mut snapshot = Snapshot { id: unique(), now: Time(i64::MAX), ..Snapshot::default() };
-        for (_, reply) in table.routes.scatter(RegionKind::Ids, Span::default(), table.retry(), observe).await
+        for (_, reply) in
+            table.routes.ask_each(RegionKind::Ids, Span::default(), table.retry(), observe).await
         {
             let (region, (version, now)) = reply?;
-            snapshot.versions.set(region.id, version);
+            snapshot.versions.set(&region.span.start, version);
             // A later time could find a row expired whose renewal came after its region had answered.
             snapshot.now = snapshot.now.min(now);
         }
@@ -98,17 +99,8 @@ impl<G> Query<G> {
         let Some(snapshot) = self.held.as_ref().filter(is_needed).map(|held| held.snapshot.clone()) else {
             return Ok(());
         };
-        let (table, (spans, _)) = (self.table.clone(), self.cover(plan));
-        let pinned = tell(&table, &spans, &snapshot, true).await;
-        let (pin, mut released) = oneshot::channel();
+        let (pin, pinned) = pin(self.table.clone(), RegionKind::Rows, self.cover(plan).0, snapshot).await;
         self.held.iter_mut().zip([pin]).for_each(|(held, pin)| held.pin = Some(Arc::new(pin)));
-        tokio::spawn(async move {
-            // A renewal that fails shows when the next read does.
-            while timeout(RENEWAL_PAUSE, &mut released).await.is_err() {
-                let _ = tell(&table, &spans, &snapshot, true).await;
-            }
-            tell(&table, &spans, &snapshot, false).await
-        });
         pinned
     }
 
@@ -119,11 +111,41 @@ impl<G> Query<G> {
     }
 }
 
-async fn tell(table: &Table, spans: &[Span], snapshot: &Arc<Snapshot>, is_wanted: bool) -> Result<()> {
-    let request = |region: &Region, own: &Span| {
-        let is_read = spans.iter().any(|span| span.intersection(own).is_some());
-        is_read.then(|| Pin { route: region.route(), snapshot: snapshot.clone(), is_wanted })
-    };
-    let replies = table.routes.scatter(RegionKind::Rows, Span::default(), table.retry(), request).await;
-    replies.into_iter().try_for_each(|(_, reply)| reply.map(drop))
+/// Pins `snapshot` in the regions that hold `spans`, which are in order, until the sender is dropped.
+pub(crate) async fn pin(
+    table: Table,
+    kind: RegionKind,
+    spans: Vec<Span>,
+    snapshot: Arc<Snapshot>,
+) -> (oneshot::Sender<()>, Result<()>) {
+    let (pinning, (pin, mut released)) = (Pinning { table, kind, spans, snapshot }, oneshot::channel());
+    let pinned = pinning.tell(true).await;
+    tokio::spawn(async move {
+        // A renewal that fails shows when the next read does.
+        while timeout(RENEWAL_PAUSE, &mut released).await.is_err() {
+            let _ = pinning.tell(true).await;
+        }
+        pinning.tell(false).await
+    });
+    (pin, pinned)
+}
+
+struct Pinning {
+    table: Table,
+    kind: RegionKind,
+    spans: Vec<Span>,
+    snapshot: Arc<Snapshot>,
+}
+
+impl Pinning {
+    async fn tell(&self, is_wanted: bool) -> Result<()> {
+        let request = |region: &Region, own: &Span| {
+            let read = self.spans.iter().filter_map(|span| span.intersection(own));
+            let span = read.reduce(|first, last| Span { start: first.start, end: last.end })?;
+            Some(Pin { route: region.route(), snapshot: self.snapshot.clone(), span, is_wanted })
+        };
+        let replies =
+            self.table.routes.scatter(self.kind, Span::default(), self.table.retry(), request).await;
+        replies.into_iter().try_for_each(|(_, reply)| reply.map(drop))
+    }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
-use ninecell_model::Span;
 use ninecell_model::wire::{Measure, Recorded, Sizes, Usage};
+use ninecell_model::{NodeId, Span};
 
 use crate::{Result, Table};
 
@@ -13,6 +13,7 @@ impl Table {
     /// Each node has its own part of the record, so all must be up.
     pub async fn workload(&self) -> Result<Vec<(Usage, u64)>> {
         let (router, call, retry) = (self.routes.router(), Recorded(self.routes.table().id), self.retry());
+        retry.attempt(router.discover(NodeId(0))).await?;
         let parts = retry.attempt(try_join_all(router.nodes().map(|node| router.ask(node, &call)))).await??;
         let mut counts = BTreeMap::new();
         for (usage, count) in parts.into_iter().flatten() {
@@ -27,10 +28,10 @@ impl Table {
 
     /// The number of rows, and the stored size of each column in the copy that queries read.
     pub async fn sizes(&self) -> Result<Sizes> {
-        let request = |region: &crate::Region, _: &Span| Some(Measure(region.route(), self.revision()));
+        let request = |region: &crate::Region| Measure(region.route(), self.revision());
         let mut sizes = Sizes::default();
         for (_, reply) in
-            self.routes.scatter(self.schema().queried_kind(), Span::default(), self.retry(), request).await
+            self.routes.ask_each(self.schema().queried_kind(), Span::default(), self.retry(), request).await
         {
             let (_, own) = reply?;
             sizes.rows += own.rows;

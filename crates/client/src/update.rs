@@ -138,8 +138,11 @@ struct Shape {
     inserts: bool,
 }
 
-/// Updates of one shape, each with its place in the batch.
-type Group = Vec<(usize, Id, Vec<Value>)>;
+/// Updates of one shape.
+type Group = Vec<Placed>;
+
+/// An update's place in its batch, its id and its values.
+type Placed = (usize, Id, Vec<Value>);
 
 impl Table {
     /// Changes some columns of a row. The outcome is [`Updated`](Outcome::Updated),
@@ -176,11 +179,7 @@ impl Table {
     }
 
     /// Sorts updates into rounds, whose groups may go at once. An id is in at most one group of a round.
-    fn rounds(
-        &self,
-        updates: Vec<(usize, (usize, Id, Vec<Value>))>,
-        shapes: usize,
-    ) -> Vec<HashMap<usize, Group>> {
+    fn rounds(&self, updates: Vec<(usize, Placed)>, shapes: usize) -> Vec<HashMap<usize, Group>> {
         let (mut rounds, mut latest) = (vec![HashMap::<_, Group>::new()], HashMap::new());
         for (shape, update) in updates {
             let mut round = 0;

@@ -1,15 +1,18 @@
 //! A node's config file.
 
 use std::collections::HashSet;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
-use ninecell_client::{Connection, NodeAddress, NodeId};
+use ninecell_client::{Connection, NodeAddress, NodeId, Profile};
+use ninecell_model::admin::check_label;
 use ninecell_node::Settings;
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Memory, Result, fail, files, machine};
+use crate::layout::{CREDENTIALS_FILE, DATA_FOLDER};
+use crate::{Context, Memory, PlannedNode, Result, connection, fail, files, machine};
 
 /// The keys are explained in `config/node.toml`. Paths are relative to the file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -22,10 +25,59 @@ pub(crate) struct Config {
     pub(crate) pid_file: Option<PathBuf>,
     pub(crate) memory: Option<Memory>,
     pub(crate) threads: Option<NonZero<u16>>,
+    pub(crate) zone: Option<String>,
+    pub(crate) http: Option<SocketAddr>,
+    pub(crate) log_format: Option<LogFormat>,
+    pub(crate) slow_query_ms: Option<u64>,
     pub(crate) nodes: Vec<NodeAddress>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+const SLOW_QUERY_MS_DEFAULT: u64 = 250;
+
 impl Config {
+    /// The config of node `id`, with the usual paths.
+    pub(crate) fn new(id: NodeId, node: &PlannedNode, nodes: Vec<NodeAddress>) -> Self {
+        Self {
+            id,
+            listen: node.listen.as_ref().unwrap_or(&node.address).clone(),
+            data: DATA_FOLDER.into(),
+            credentials: CREDENTIALS_FILE.into(),
+            pid_file: None,
+            memory: node.memory,
+            threads: node.threads,
+            zone: node.zone.clone(),
+            http: None,
+            log_format: None,
+            slow_query_ms: None,
+            nodes,
+        }
+    }
+
+    /// What the node says of itself.
+    pub(crate) fn profile(&self) -> Profile {
+        let own = self.nodes.iter().find(|node| node.id == self.id).expect("the config was checked");
+        Profile::new(own.address.clone(), self.zone.clone())
+    }
+
+    pub(crate) fn listen_address(&self) -> Result<SocketAddr> {
+        let found = self.listen.to_socket_addrs().context(format_args!("cannot look up {}", self.listen))?;
+        let Some(listen) = ninecell_net::preferred(found) else { fail!("{} has no address", self.listen) };
+        Ok(listen)
+    }
+
+    /// The nodes that it lists, with its own credentials, given the folder that holds the config file.
+    pub(crate) fn connection(&self, folder: &Path) -> Result<Connection> {
+        let credentials = files::read_toml(&folder.join(&self.credentials), "a credentials file")?;
+        Ok(Connection { nodes: self.nodes.clone(), credentials })
+    }
+
     pub(crate) fn load(path: &Path) -> Result<Self> {
         let config: Self = files::read_toml(path, "a node's config")?;
         config.check().context(path.display())?;
@@ -39,6 +91,12 @@ impl Config {
 
     pub(crate) fn check(&self) -> Result<()> {
         host_of(&self.listen)?;
+        self.zone.iter().try_for_each(|zone| check_label("a zone", zone)).context("cannot use it")?;
+        if let Some(http) = self.http.filter(|http| !http.ip().is_loopback()) {
+            fail!(
+                "`http` must be on loopback, as it is neither encrypted nor authenticated, and {http} is not"
+            );
+        }
         let (mut ids, mut addresses) = (HashSet::new(), HashSet::new());
         for NodeAddress { id, address } in &self.nodes {
             host_of(address)?;
@@ -58,18 +116,36 @@ impl Config {
         Ok(())
     }
 
+    /// Whether the node has data, given the folder that holds the config file.
+    pub(crate) fn has_data(&self, folder: &Path) -> bool {
+        !ninecell_node::is_vacant(&folder.join(&self.data))
+    }
+
+    /// If the node's certificate has expired, gets it another from the first of these data folders that can sign
+    /// one. Returns whether it is valid now.
+    pub(crate) fn revive(&self, folder: &Path, signers: &[PathBuf]) -> Result<bool> {
+        if self.connection(folder)?.credentials.holder()?.expires > SystemTime::now() {
+            return Ok(true);
+        }
+        let signed = signers.iter().find_map(|data| ninecell_node::reissue(data, self.id).ok()?);
+        let save = |credentials| connection::save_credentials(&folder.join(&self.credentials), &credentials);
+        signed.map(save).transpose().map(|saved| saved.is_some())
+    }
+
     /// What the node needs in order to start, given the folder that holds the config file.
     pub(crate) fn settings(&self, folder: &Path) -> Result<Settings> {
-        let found = self.listen.to_socket_addrs().context(format_args!("cannot look up {}", self.listen))?;
-        let Some(listen) = ninecell_net::preferred(found) else { fail!("{} has no address", self.listen) };
-        let credentials = files::read_toml(&folder.join(&self.credentials), "a credentials file")?;
+        let listen = self.listen_address()?;
+        let loopback = Some(listen.ip()).filter(IpAddr::is_loopback).unwrap_or(Ipv4Addr::LOCALHOST.into());
         let memory = self.memory.unwrap_or_else(|| Memory::about(self.share(machine::memory_bytes() / 4)));
         Ok(Settings {
             id: self.id,
             listen,
             data: folder.join(&self.data),
             memory_bytes: memory.bytes(),
-            connection: Connection { nodes: self.nodes.clone(), credentials },
+            connection: self.connection(folder)?,
+            zone: self.zone.clone(),
+            http: Some(self.http.unwrap_or(SocketAddr::new(loopback, listen.port()))),
+            slow_query: Duration::from_millis(self.slow_query_ms.unwrap_or(SLOW_QUERY_MS_DEFAULT)),
         })
     }
 
@@ -138,6 +214,7 @@ mod tests {
             fault(|config| config.nodes[1].address = "db1.example.com:7900".into()).contains("two nodes")
         );
         assert!(fault(|config| config.nodes[1].address = "0.0.0.0:7900".into()).contains("listened on"));
+        assert!(fault(|config| config.http = "0.0.0.0:7900".parse().ok()).contains("must be on loopback"));
     }
 
     #[test]

@@ -4,10 +4,12 @@ use std::path::Path;
 use std::thread::{self, JoinHandle};
 
 use ninecell_client::Client;
+use ninecell_node::Settings;
 use tempfile::TempDir;
 use tokio::sync::oneshot;
 
 use crate::config::Config;
+use crate::layout::CREDENTIALS_FILE;
 use crate::run::{runtime, serve};
 use crate::status::wait_until_ready;
 use crate::{Context, Layout, Memory, Plan, Result, fail, init, machine};
@@ -46,12 +48,15 @@ impl Embedded {
             Plan { memory: Some(Memory::about(MEMORY_BYTES)), ..Plan::new(machine::free_addresses(1)?) };
         let node = init(folder.path(), &plan)?[0].id;
         let layout = Layout(folder.path());
-        let settings = Config::load(&layout.config(node))?.settings(&layout.node(node))?;
+        let settings =
+            Settings { http: None, ..Config::load(&layout.config(node))?.settings(&layout.node(node))? };
+        let credentials = layout.node(node).join(CREDENTIALS_FILE);
 
         let (stop, stopped) = oneshot::channel();
-        let thread = thread::spawn(move || runtime(THREADS)?.block_on(serve(settings, stopped)));
+        let thread =
+            thread::spawn(move || runtime(THREADS)?.block_on(serve(settings, &credentials, stopped)));
         let mut cluster = Self { _stop: stop, thread: Joined(Some(thread)), folder };
-        wait_until_ready(&Client::connect(cluster.folder())?, || cluster.thread.check()).await?;
+        wait_until_ready(&Client::connect(cluster.folder())?, &[node], || cluster.thread.check()).await?;
         Ok(cluster)
     }
 

@@ -33,12 +33,12 @@ pub(crate) fn lock_folder(folder: &Path) -> Result<File> {
 }
 
 /// Writes a file that only its owner can ever read, and that appears whole or not at all.
-pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
+pub(crate) fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     let write = || {
         let draft = path.with_added_extension("new");
         let mut file =
             File::options().write(true).create(true).truncate(true).mode(FILE_MODE).open(&draft)?;
-        file.write_all(text.as_bytes())?;
+        file.write_all(contents.as_ref())?;
         file.sync_all()?;
         fs::rename(&draft, path)?;
         sync_parent(path)
@@ -48,7 +48,7 @@ pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
 
 pub(crate) fn write_toml(path: &Path, comment: &str, value: &impl Serialize) -> Result<()> {
     let body = toml::to_string_pretty(value).context(format_args!("cannot write {}", path.display()))?;
-    write(path, &format!("# {comment}\n\n{body}"))
+    write(path, format!("# {comment}\n\n{body}"))
 }
 
 /// Reads `path`, which should be `what`.
@@ -69,6 +69,13 @@ fn parse_toml<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
         fail!("{line}the fault is not quoted, as the file holds a private key");
     }
     fail!("{line}{}", error.message())
+}
+
+/// Removes what it can of a folder's contents.
+pub(crate) fn empty(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
+    }
 }
 
 /// The folder that holds `path`.

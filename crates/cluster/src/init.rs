@@ -5,11 +5,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use ninecell_client::{Connection, NodeAddress};
-use ninecell_net::{Authority, Identity};
+use ninecell_model::admin::{LIFETIME_DEFAULT, LIFETIME_MAX};
+use ninecell_node::Founding;
 
 use crate::config::Config;
 use crate::layout::PID_FILE;
-use crate::{Context, Layout, Plan, Result, fail, files};
+use crate::{Context, Layout, Plan, Result, connection, fail, files};
 
 /// Where a new cluster's nodes will run.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,26 +40,25 @@ pub(crate) fn found(layout: Layout<'_>, configs: Vec<Config>, site: Site) -> Res
     }
     // A mount point may belong to somebody else. Each secret inside is private in any case.
     let _ = fs::set_permissions(folder, Permissions::from_mode(files::FOLDER_MODE));
-    fill(layout, configs, site).inspect_err(|_| empty(folder))
+    // Whatever cannot be removed does not pass for a cluster, as it lacks the connection file.
+    fill(layout, configs, site).inspect_err(|_| files::empty(folder))
 }
 
 fn fill(layout: Layout<'_>, configs: Vec<Config>, site: Site) -> Result<Vec<NodeAddress>> {
     // The default folder lies in the user's project, whose history is no place for keys.
     files::write(&layout.0.join(".gitignore"), "*\n")?;
-    let authority = Authority::generate()?;
-    files::write(&layout.authority(), &authority.to_pem())?;
-
     let nodes = configs[0].nodes.clone();
-    let founders: Vec<_> = nodes.iter().map(|node| node.id).collect();
+    let founders: Vec<_> = configs.iter().map(Config::profile).collect();
+    // A local cluster's connection file lies beside the key that signs it, so its expiry would protect nothing.
+    let founding =
+        Founding::new(&founders, if site == Site::Local { LIFETIME_MAX } else { LIFETIME_DEFAULT })?;
     for mut config in configs {
         let folder = layout.node(config.id);
         let data = folder.join(&config.data);
         files::create_folder(&folder)?;
         files::create_folder(&data)?;
-        ninecell_node::found(&data, config.id, &founders)?;
-        let credentials = authority.issue(Identity::Node(config.id.0))?;
-        let comment = "A Ninecell node's certificates and private key. Keep this file secret.";
-        files::write_toml(&folder.join(&config.credentials), comment, &credentials)?;
+        let credentials = founding.prepare(&data, config.id)?;
+        connection::save_credentials(&folder.join(&config.credentials), &credentials)?;
         config.pid_file = (site == Site::Local).then(|| PID_FILE.into());
         config.save(&layout.config(config.id))?;
     }
@@ -66,17 +66,8 @@ fn fill(layout: Layout<'_>, configs: Vec<Config>, site: Site) -> Result<Vec<Node
         files::write(&layout.local_mark(), "The nodes run in this folder, by `ninecell cluster start`.\n")?;
     }
 
-    let connection = Connection { nodes, credentials: authority.issue(Identity::Client)? };
-    let comment = "A connection to a Ninecell cluster. Whoever has this file can read and write every table.";
-    files::write_toml(&layout.connection(), comment, &connection)?;
-    Ok(connection.nodes)
-}
-
-/// Whatever cannot be removed does not pass for a cluster, as it lacks the connection file.
-fn empty(folder: &Path) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
-    }
+    let admin = Connection { nodes, credentials: founding.admin()? };
+    connection::save(&layout.connection(), &admin).map(|()| admin.nodes)
 }
 
 #[cfg(test)]
@@ -99,7 +90,8 @@ mod tests {
 
         let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
         assert_eq!([mode(&folder), mode(&layout.node(node))], [0o700; 2]);
-        let secrets = [layout.connection(), layout.authority(), layout.node(node).join(CREDENTIALS_FILE)];
+        let own = |name: &str| layout.node(node).join(name);
+        let secrets = [layout.connection(), own("data/0.manifest"), own(CREDENTIALS_FILE)];
         assert_eq!(secrets.map(|path| mode(&path)), [0o600; 3]);
 
         let host = root.path().join("host");

@@ -1,5 +1,6 @@
 //! Where things are in a cluster's folder.
 
+use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 
 use ninecell_client::{Connection, NodeId};
@@ -7,6 +8,7 @@ use ninecell_client::{Connection, NodeId};
 /// The folder of the local cluster that commands use unless they are given another.
 pub const DEFAULT_FOLDER: &str = ".ninecell";
 
+pub(crate) const CONFIG_FILE: &str = "node.toml";
 pub(crate) const CREDENTIALS_FILE: &str = "credentials.toml";
 pub(crate) const DATA_FOLDER: &str = "data";
 pub(crate) const PID_FILE: &str = "node.pid";
@@ -21,11 +23,6 @@ impl Layout<'_> {
         self.0.join(Connection::FILE_NAME)
     }
 
-    /// The certificate and the private key of the cluster's authority.
-    pub fn authority(self) -> PathBuf {
-        self.0.join("authority.pem")
-    }
-
     /// A node's own folder.
     pub fn node(self, node: NodeId) -> PathBuf {
         self.0.join(format!("node-{node}"))
@@ -33,7 +30,7 @@ impl Layout<'_> {
 
     /// A node's config file.
     pub fn config(self, node: NodeId) -> PathBuf {
-        self.node(node).join("node.toml")
+        self.node(node).join(CONFIG_FILE)
     }
 
     pub(crate) fn log(self, node: NodeId) -> PathBuf {
@@ -52,6 +49,17 @@ impl Layout<'_> {
 
     pub(crate) fn is_local(self) -> bool {
         self.local_mark().is_file()
+    }
+
+    /// The nodes that run in this folder, in order.
+    pub(crate) fn local_nodes(self) -> Vec<NodeId> {
+        let entries = self.0.read_dir().into_iter().flatten().flatten().filter(|_| self.is_local());
+        let number =
+            |entry: DirEntry| entry.file_name().to_str()?.strip_prefix("node-")?.parse().ok().map(NodeId);
+        let mut nodes: Vec<_> =
+            entries.filter_map(number).filter(|&node| self.config(node).is_file()).collect();
+        nodes.sort_unstable();
+        nodes
     }
 
     pub(crate) fn is_whole(self) -> bool {

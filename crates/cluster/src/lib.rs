@@ -1,10 +1,9 @@
-//! Configuring, launching and stopping nodes.
+//! Configuring, launching and stopping nodes, and backing up their tables.
 //!
 //! Every cluster begins as a folder that [`init`] writes from a [`Plan`]:
 //!
 //! ```text
 //! client.toml         the connection file; written last, so a folder that has it is whole
-//! authority.pem       the key that signed the cluster's certificates
 //! node-1/             all that one node needs, with relative paths only
 //!     node.toml
 //!     credentials.toml
@@ -13,12 +12,16 @@
 //!
 //! On real hosts, each node's folder is copied to its host and given to [`run`]. A [`local`] cluster runs
 //! the same nodes where they are, as background processes, and an [`Embedded`] one runs a single node
-//! inside the calling process.
+//! inside the calling process. Later nodes [`join`] a cluster that is running.
 
+pub mod backup;
 mod config;
+mod connection;
 mod embedded;
 mod files;
+mod http;
 mod init;
+mod join;
 mod layout;
 pub mod local;
 mod machine;
@@ -26,18 +29,22 @@ mod memory;
 mod pid_file;
 mod plan;
 mod process;
+mod retire;
 mod run;
 mod status;
 
 use std::fmt::Display;
 
+pub use connection::{connect, issue, renew};
 pub use embedded::Embedded;
 pub use init::init;
+pub use join::{Joined, Newcomer, join};
 pub use layout::{DEFAULT_FOLDER, Layout};
 pub use memory::Memory;
 pub use plan::{Plan, PlannedNode};
+pub use retire::retire;
 pub use run::run;
-pub use status::{NodeReport, State, connect, status};
+pub use status::{NodeReport, State, Status, status};
 
 /// Why a cluster or a node could not be set up, started or stopped. The text names the cause.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -4,16 +4,20 @@
 //! change a cluster take turns through a lock on its folder.
 
 use std::collections::BTreeMap;
+use std::fs::{self, File};
 use std::path::Path;
 use std::time::Duration;
 
-use ninecell_client::{Client, Connection, NodeId};
+use ninecell_client::{Client, NodeId};
 use rustix::process::Signal;
 
 use crate::config::Config;
+use crate::connection::{self, require_cluster};
 use crate::init::{Site, found};
+use crate::join::{enrol, unnumbered};
+use crate::layout::PID_FILE;
 use crate::process::{Launched, signal, wait_for};
-use crate::status::{require_cluster, wait_until_ready};
+use crate::status::wait_until_ready;
 use crate::{Context, Layout, Memory, Plan, Result, fail, files, machine, pid_file};
 
 const NODES_DEFAULT: usize = 3;
@@ -30,11 +34,14 @@ pub struct Started {
     pub nodes: usize,
     /// The nodes that were not running.
     pub launched: Vec<NodeId>,
+    /// The nodes that had lost their data, each with the new one that took its place.
+    pub replaced: Vec<(NodeId, NodeId)>,
 }
 
 /// Starts the nodes of the cluster in `folder` that are not running, and returns once all are ready.
 ///
-/// A folder that is empty or absent gets a new cluster of `nodes` nodes, or else three. `memory` becomes
+/// A folder that is empty or absent gets a new cluster of `nodes` nodes, or else three. One that has
+/// fewer gets more, and a node that has lost its data is replaced. `memory` becomes
 /// the budget of each node from its next start. Each node is a process of `binary`, the `ninecell` program.
 /// If one fails to start, the others are left running, as they may be a majority.
 pub async fn start(
@@ -50,44 +57,122 @@ pub async fn start(
         fail!("{} is a file; a local cluster is named by its folder", folder.display());
     }
     files::create_folder(folder)?;
-    let owned = folder.to_owned();
-    let lock = tokio::task::spawn_blocking(move || files::lock_folder(&owned));
-    let _lock = lock.await.context("cannot wait for the lock")??;
-
+    let _lock = lock(folder).await?;
     let layout = Layout(folder);
     let is_new = !layout.is_whole();
     if is_new {
         let plan = Plan::new(machine::free_addresses(nodes.unwrap_or(NODES_DEFAULT))?);
         found(layout, plan.configs()?, Site::Local)?;
     }
-    let members = members(layout)?;
-    if let Some(count) = nodes.filter(|&count| count != members.len()) {
+    let mut configs = members(layout)?
+        .into_iter()
+        .map(|node| Config::load(&layout.config(node)))
+        .collect::<Result<Vec<_>>>()?;
+    let Some(missing) = nodes.unwrap_or(configs.len()).checked_sub(configs.len()) else {
         fail!(
-            "the cluster in {} has {} nodes, and cannot be changed to {count}; leave out --nodes, or name another folder",
+            "the cluster in {} has {} nodes; `ninecell node remove` takes one away",
             folder.display(),
-            members.len()
+            configs.len()
         );
-    }
-    if memory.is_some() {
-        for path in members.iter().map(|&node| layout.config(node)) {
-            Config { memory, ..Config::load(&path)? }.save(&path)?;
-        }
+    };
+    for config in configs.iter_mut().filter(|_| memory.is_some()) {
+        config.memory = memory;
+        config.save(&layout.config(config.id))?;
     }
 
-    let mut launched = BTreeMap::new();
-    // This is repeated because a node that was killed a moment ago may still look alive the first time.
-    let supervise = || {
-        let mut outcome = Ok(());
-        for &node in &members {
-            if !launched.contains_key(&node) && !is_running(layout, node)? {
-                let launch = Launched::new(layout, node, binary);
-                outcome = outcome.and(launch.map(|process| _ = launched.insert(node, process)));
+    let (client, mut launcher) = (Client::connect(folder)?, Launcher::new(layout, binary));
+    let (whole, lost): (Vec<_>, Vec<_>) =
+        configs.into_iter().partition(|own| own.has_data(&layout.node(own.id)));
+    let signers: Vec<_> = whole.iter().map(|own| layout.node(own.id).join(&own.data)).collect();
+    whole.iter().try_for_each(|own| own.revive(&layout.node(own.id), &signers).map(drop))?;
+    launcher.wait_for(&client, &Vec::from_iter(whole.iter().map(|config| config.id))).await?;
+    let mut replaced = Vec::new();
+    for config in lost {
+        let old = config.id;
+        replaced.push((old, enrol(&client, config, |node| layout.node(node)).await?));
+        discard(layout, old)?;
+    }
+    for _ in 0..missing {
+        enrol_new(layout, &client, None).await?;
+    }
+    if missing > 0 || !replaced.is_empty() {
+        connection::relist(&client, folder).await?;
+        launcher.wait_for(&client, &layout.local_nodes()).await?;
+    }
+    Ok(Started {
+        is_new,
+        nodes: layout.local_nodes().len(),
+        launched: launcher.launched.into_keys().collect(),
+        replaced,
+    })
+}
+
+/// Adds a node to the running cluster in `folder`, and returns once it answers.
+pub async fn add(folder: &Path, zone: Option<String>, binary: &Path) -> Result<NodeId> {
+    let layout = Layout(folder);
+    if members(layout)?.len() >= NODES_MAX {
+        fail!("a local cluster has at most {NODES_MAX} nodes");
+    }
+    let (_lock, client) = (lock(folder).await?, connection::connect(folder)?);
+    let node = enrol_new(layout, &client, zone).await?;
+    connection::relist(&client, folder).await?;
+    Launcher::new(layout, binary).wait_for(&client, &[node]).await.map(|()| node)
+}
+
+/// Makes the folder of one more node, with the settings of the last.
+async fn enrol_new(layout: Layout<'_>, client: &Client, zone: Option<String>) -> Result<NodeId> {
+    let last = layout.local_nodes().pop().map(|node| Config::load(&layout.config(node))).transpose()?;
+    let (memory, threads) = last.map(|last| (last.memory, last.threads)).unwrap_or_default();
+    let known = client.overview().await?.nodes;
+    // The port of a node that is down is free too.
+    let mut addresses = machine::free_addresses(known.len() + 1)?.into_iter();
+    let address =
+        addresses.find(|address| known.values().all(|node| node.member.profile.address != *address));
+    let config = unnumbered(address.expect("there is one more address than there are nodes"));
+    let config = Config { memory, threads, zone, pid_file: Some(PID_FILE.into()), ..config };
+    enrol(client, config, |node| layout.node(node)).await
+}
+
+/// Ends a node that is out of its cluster, and removes its folder.
+pub(crate) fn discard(layout: Layout<'_>, node: NodeId) -> Result<()> {
+    kill(layout.0, node)?;
+    fs::remove_dir_all(layout.node(node))
+        .context(format_args!("cannot remove {}", layout.node(node).display()))
+}
+
+async fn lock(folder: &Path) -> Result<File> {
+    let folder = folder.to_owned();
+    tokio::task::spawn_blocking(move || files::lock_folder(&folder))
+        .await
+        .context("cannot wait for the lock")?
+}
+
+struct Launcher<'a> {
+    layout: Layout<'a>,
+    binary: &'a Path,
+    launched: BTreeMap<NodeId, Launched>,
+}
+
+impl<'a> Launcher<'a> {
+    fn new(layout: Layout<'a>, binary: &'a Path) -> Self {
+        Self { layout, binary, launched: BTreeMap::new() }
+    }
+
+    /// Launches those of `nodes` that are not running, and waits until all are ready.
+    async fn wait_for(&mut self, client: &Client, nodes: &[NodeId]) -> Result<()> {
+        // This is repeated because a node that was killed a moment ago may still look alive the first time.
+        let supervise = || {
+            let mut outcome = Ok(());
+            for &node in nodes {
+                if !self.launched.contains_key(&node) && !is_running(self.layout, node)? {
+                    let launch = Launched::new(self.layout, node, self.binary);
+                    outcome = outcome.and(launch.map(|process| _ = self.launched.insert(node, process)));
+                }
             }
-        }
-        outcome.and_then(|()| launched.values().try_for_each(Launched::check))
-    };
-    wait_until_ready(&Client::connect(folder)?, supervise).await?;
-    Ok(Started { is_new, nodes: members.len(), launched: launched.into_keys().collect() })
+            outcome.and_then(|()| self.launched.values().try_for_each(Launched::check))
+        };
+        wait_until_ready(client, nodes, supervise).await
+    }
 }
 
 /// Stops the cluster in `folder`, blocks until its processes have ended, and returns the nodes that were
@@ -134,11 +219,11 @@ fn members(layout: Layout<'_>) -> Result<Vec<NodeId>> {
     require_cluster(layout)?;
     if !layout.is_local() {
         fail!(
-            "{} is not a local cluster's folder; its nodes are started with `ninecell node run` on their hosts, and stopped with SIGTERM",
+            "{} is not a local cluster's folder; on their hosts, nodes are added with `ninecell node join`, started with `ninecell node run`, and stopped with SIGTERM",
             layout.0.display()
         );
     }
-    Ok(Connection::load(layout.0)?.nodes.iter().map(|node| node.id).collect())
+    Ok(layout.local_nodes())
 }
 
 #[cfg(test)]
@@ -164,9 +249,9 @@ mod tests {
     async fn concurrent_starts_found_one_cluster() {
         let folder = tempfile::tempdir().unwrap();
         let faults = tokio::join!(fault(folder.path(), Some(1)), fault(folder.path(), Some(2)));
-        let refused = [&faults.0, &faults.1].map(|fault| fault.contains("cannot be changed"));
         let nodes = members(Layout(folder.path())).unwrap().len();
-        assert_eq!(refused, [nodes == 2, nodes == 1], "{faults:?}");
+        assert_eq!(faults.0.contains("has 2 nodes"), nodes == 2, "{faults:?}");
+        assert!(faults.1.contains("ended as it started"), "{faults:?}");
     }
 
     #[tokio::test]

@@ -1,7 +1,7 @@
 //! What this machine has to offer.
 
 use std::fs;
-use std::net::{Ipv4Addr, UdpSocket};
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::num::NonZero;
 use std::ops::RangeInclusive;
 use std::process::Command;
@@ -29,7 +29,7 @@ pub(crate) fn memory_bytes() -> usize {
     limits.into_iter().flat_map(numbers_in).fold(installed, usize::min)
 }
 
-/// Loopback addresses whose UDP ports are free.
+/// Loopback addresses whose UDP and TCP ports are free.
 ///
 /// A node keeps its port for life. Where it can, this avoids the ports that the system hands out by itself,
 /// as any program might be given one of those while the node is down.
@@ -41,7 +41,8 @@ pub(crate) fn free_addresses(count: usize) -> Result<Vec<String>> {
     let mut ports: Vec<u16> = PORTS.collect();
     fastrand::shuffle(&mut ports);
     ports.sort_by_key(|port| ephemeral.contains(port));
-    let sockets = ports.into_iter().filter_map(|port| UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).ok());
+    let ports = ports.into_iter().filter(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok());
+    let sockets = ports.filter_map(|port| UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).ok());
     let addresses = sockets.take(count).map(|socket| socket.local_addr().map(|address| address.to_string()));
     let addresses: Vec<_> = addresses.collect::<Result<_, _>>().context("cannot find a free port")?;
     if addresses.len() < count {

@@ -3,23 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
+use ninecell_model::Size;
 use ninecell_node::MEMORY_BYTES_MIN;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, fail};
-
-/// A size is shown in the first of these that divides it.
-const UNITS: [(&str, usize); 9] = [
-    ("TiB", 1 << 40),
-    ("GiB", 1 << 30),
-    ("MiB", 1 << 20),
-    ("TB", 1_000_000_000_000),
-    ("GB", 1_000_000_000),
-    ("MB", 1_000_000),
-    ("KiB", 1 << 10),
-    ("kB", 1_000),
-    ("B", 1),
-];
 
 /// The memory budget of one node, written as `512MiB`, `1.5GiB` or `2GB`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,12 +30,7 @@ impl FromStr for Memory {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let unit = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()));
-        let Some((number, &(_, factor))) = number.trim().parse::<f64>().ok().zip(unit) else {
-            fail!("{text:?} is not a size such as 512MiB or 2GiB");
-        };
-        let bytes = (number * factor as f64) as usize;
+        let bytes = text.parse::<Size>().map_err(|error| Error(error.0))?.0 as usize;
         if bytes < MEMORY_BYTES_MIN {
             fail!("a node needs at least {}, not {text}", Self(MEMORY_BYTES_MIN));
         }
@@ -57,9 +40,7 @@ impl FromStr for Memory {
 
 impl fmt::Display for Memory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let unit = UNITS.iter().find(|(_, factor)| self.0.is_multiple_of(*factor));
-        let (name, factor) = unit.expect("one divides every size");
-        write!(f, "{}{name}", self.0 / factor)
+        Size(self.0 as u64).fmt(f)
     }
 }
 

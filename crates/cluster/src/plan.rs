@@ -7,7 +7,6 @@ use ninecell_client::{NodeAddress, NodeId};
 use serde::Deserialize;
 
 use crate::config::Config;
-use crate::layout::{CREDENTIALS_FILE, DATA_FOLDER};
 use crate::{Memory, Result, fail, files};
 
 /// A cluster that is yet to be made.
@@ -30,6 +29,8 @@ pub struct PlannedNode {
     pub address: String,
     /// The `host:port` that it binds, if that is not its address.
     pub listen: Option<String>,
+    /// Nodes that can fail together name the same zone.
+    pub zone: Option<String>,
     /// Its memory budget.
     pub memory: Option<Memory>,
     /// Its number of worker threads.
@@ -57,14 +58,9 @@ impl Plan {
         let nodes: Vec<_> =
             numbered().map(|(id, node)| NodeAddress { id, address: node.address.clone() }).collect();
         let configs = numbered().map(|(id, node)| Config {
-            id,
-            listen: node.listen.as_ref().unwrap_or(&node.address).clone(),
-            data: DATA_FOLDER.into(),
-            credentials: CREDENTIALS_FILE.into(),
-            pid_file: None,
             memory: node.memory.or(self.memory),
             threads: node.threads.or(self.threads),
-            nodes: nodes.clone(),
+            ..Config::new(id, node, nodes.clone())
         });
         configs.map(|config| config.check().map(|()| config)).collect()
     }

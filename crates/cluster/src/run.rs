@@ -2,19 +2,24 @@
 
 use std::path::Path;
 use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
-use ninecell_node::{Node, Settings};
+use ninecell_node::{Node, NodeError, Settings};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::spawn_blocking;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::config::Config;
-use crate::{Context, Memory, Result, files, pid_file};
+use crate::config::{Config, LogFormat};
+use crate::{Context, Error, Memory, Result, connection, fail, files, http, pid_file};
 
-/// Runs the node that the file `config` describes, until SIGTERM, SIGINT or a fault.
+const RENEWAL_POLL: Duration = Duration::from_secs(1);
+
+/// Runs the node that the file `config` describes, until SIGTERM, SIGINT, a fault or its removal.
 ///
 /// This takes over the process, which should exit when it returns: it logs to stderr, and any panic aborts.
 pub fn run(config: &Path) -> Result<()> {
@@ -24,8 +29,14 @@ pub fn run(config: &Path) -> Result<()> {
         // The lock must outlast every thread that might touch the data, so only the exit releases it.
         std::mem::forget(pid_file::claim(&folder.join(path))?);
     }
+    if !config.revive(folder, &[folder.join(&config.data)])? {
+        fail!(
+            "the certificate of node {} has expired; `ninecell node join` on its folder gets another",
+            config.id
+        );
+    }
     let (settings, threads) = (config.settings(folder)?, config.threads());
-    log_to_stderr();
+    log_to_stderr(config.log_format.unwrap_or(LogFormat::Text));
     abort_on_panic();
     allow_open_files();
     tracing::info!(
@@ -39,7 +50,8 @@ pub fn run(config: &Path) -> Result<()> {
     );
 
     let runtime = runtime(threads)?;
-    let outcome = runtime.block_on(async { serve(settings, stop_signal()?).await });
+    let outcome =
+        runtime.block_on(async { serve(settings, &folder.join(&config.credentials), stop_signal()?).await });
     // After a fault, a thread may be stuck in the very call that failed.
     runtime.shutdown_background();
     outcome.inspect(|()| tracing::info!("node {} has stopped", config.id))
@@ -49,19 +61,55 @@ pub(crate) fn runtime(threads: usize) -> Result<Runtime> {
     Builder::new_multi_thread().worker_threads(threads).enable_all().build().context("cannot start threads")
 }
 
-/// Runs a node until `stop` completes or the node fails.
-pub(crate) async fn serve(settings: Settings, stop: impl Future) -> Result<()> {
-    let mut stop = pin!(stop);
+/// Runs a node until `stop` completes, or the node fails or is removed. `credentials` is the file to renew.
+pub(crate) async fn serve(settings: Settings, credentials: &Path, stop: impl Future) -> Result<()> {
+    let (mut stop, http) = (pin!(stop), settings.http);
     let node = tokio::select! {
-        node = Node::start(settings) => node?,
+        node = Node::start(settings) => Arc::new(node?),
         _ = &mut stop => return Ok(()),
     };
+    let watched = async {
+        match http {
+            Some(address) => http::serve(http::bind(address).await?, node.clone()).await,
+            None => std::future::pending().await,
+        }
+    };
+    let stopped = async {
+        stop.await;
+        node.hand_over().await;
+    };
     tokio::select! {
-        fault = node.failed() => return Err(fault).context("the node had to stop"),
-        _ = stop => {}
+        fault = node.failed() => match fault {
+            NodeError::Removed(_) => tracing::info!("{fault}"),
+            fault => return Err(fault).context("the node had to stop"),
+        },
+        Err(fault) = watched => return Err(fault),
+        () = keep_renewing(&node, credentials) => {}
+        () = stopped => {}
     }
     node.stop().await;
     Ok(())
+}
+
+async fn keep_renewing(node: &Node, file: &Path) {
+    loop {
+        tokio::time::sleep(RENEWAL_POLL).await;
+        let Some(renewal) = node.renewal().await else { continue };
+        let renewed = async {
+            let (credentials, file) = (renewal?, file.to_owned());
+            let save = spawn_blocking(move || {
+                connection::save_credentials(&file, &credentials).map(|()| credentials)
+            });
+            Ok::<_, Error>(node.set_credentials(&save.await.context("cannot save")??)?)
+        };
+        match renewed.await {
+            Ok(()) => tracing::info!("the certificate was renewed"),
+            Err(error) => {
+                tracing::warn!("the certificate could not be renewed: {error}");
+                tokio::time::sleep(4 * RENEWAL_POLL).await;
+            }
+        }
+    }
 }
 
 fn stop_signal() -> Result<impl Future> {
@@ -75,11 +123,15 @@ fn stop_signal() -> Result<impl Future> {
     })
 }
 
-fn log_to_stderr() {
+fn log_to_stderr(log_format: LogFormat) {
     // openraft warns of each message that finds no replica, which is routine while a region is being born.
     let targets = Targets::new().with_target("ninecell", Level::INFO).with_default(Level::ERROR);
     // Reporting a failed write to the log would panic, and a closed or full log should not stop a node.
     let format = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let format = match log_format {
+        LogFormat::Text => format.boxed(),
+        LogFormat::Json => format.json().flatten_event(true).boxed(),
+    };
     tracing_subscriber::registry().with(format).with(targets).init();
 }
 

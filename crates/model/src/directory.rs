@@ -50,12 +50,37 @@ pub struct Region {
     pub epoch: Epoch,
     /// Its replicas. The first leads whenever it can.
     pub replicas: Vec<Replica>,
+    /// The change to its replicas that is under way. Both nodes are among them until it ends.
+    pub moving: Option<Move>,
+    /// Whether its start was asked for, so that only a merge by hand takes that boundary away.
+    pub is_kept: bool,
+}
+
+/// A change to a region's replicas.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move {
+    /// The node that gives up its replica.
+    pub from: Option<NodeId>,
+    /// The node that gets one.
+    pub to: Option<NodeId>,
 }
 
 impl Region {
     /// The nodes that hold a replica, the preferred leader first.
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> + Clone + '_ {
         self.replicas.iter().map(|replica| replica.node)
+    }
+
+    /// The replicas that it has once its move has ended.
+    pub fn lasting(&self) -> impl Iterator<Item = Replica> + Clone + '_ {
+        let leaving = self.moving.and_then(|moving| moving.from);
+        self.replicas.iter().copied().filter(move |replica| Some(replica.node) != leaving)
+    }
+
+    /// Whether `other` is on the same nodes.
+    pub fn is_beside(&self, other: &Self) -> bool {
+        self.replicas.len() == other.replicas.len()
+            && other.nodes().all(|node| self.replica_on(node).is_some())
     }
 
     /// The replica on `node`, if there is one.

@@ -27,6 +27,13 @@ impl From<SystemTime> for Time {
     }
 }
 
+impl Time {
+    /// How long it is until then.
+    pub fn remaining(self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(Self::from(SystemTime::now()).0).try_into().unwrap_or(0))
+    }
+}
+
 /// The columns and the default by which a table's rows expire.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Expiry {

@@ -33,8 +33,12 @@ macro_rules! number {
 }
 
 number! {
-    /// A node: one process and its data folder.
+    /// A node: one process and its data folder. Never reused.
     NodeId(u32)
+}
+number! {
+    /// A client's credentials, through all their renewals. Never reused.
+    GrantId(u64)
 }
 number! {
     /// A table. Never reused.
@@ -53,7 +57,7 @@ number! {
     Epoch(u64)
 }
 number! {
-    /// Orders the changes of an id region. It only rises, through splits too.
+    /// Orders the changes of an id region. It only rises, through splits and merges too.
     Version(u64)
 }
 number! {

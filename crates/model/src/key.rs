@@ -103,3 +103,40 @@ impl Span {
         self.end.as_ref().is_none_or(|end| key < end.as_ref())
     }
 }
+
+/// The keys of evenly spaced rows among many, in bounded memory.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct KeySample {
+    rows: u64,
+    /// One row in two to this power is kept.
+    thinnings: u32,
+    keys: Vec<Key>,
+}
+
+impl KeySample {
+    const KEYS_MAX: usize = 4_096;
+
+    /// Counts a row, and asks for its key if that is to be kept.
+    #[inline]
+    pub fn offer(&mut self, key: impl FnOnce() -> Option<Key>) {
+        if self.rows.trailing_zeros() >= self.thinnings {
+            self.keys.extend(key());
+            if self.keys.len() == Self::KEYS_MAX {
+                self.keys = self.keys.drain(..).step_by(2).collect();
+                self.thinnings += 1;
+            }
+        }
+        self.rows += 1;
+    }
+
+    /// How many rows were offered.
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    /// The keys that were kept, in order.
+    pub fn sorted(mut self) -> Vec<Key> {
+        self.keys.sort_unstable();
+        self.keys
+    }
+}

@@ -1,7 +1,9 @@
 //! The vocabulary that clients and nodes share: schemas, values, keys, plans and wire messages.
 //! Nothing here does I/O.
 
+pub mod admin;
 mod admission;
+pub mod backup;
 mod batch;
 mod bounds;
 pub mod check;
@@ -19,7 +21,9 @@ mod keying;
 pub mod limits;
 mod packing;
 pub mod reduction;
+pub mod reshape;
 mod schema;
+mod size;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -31,12 +35,13 @@ pub use bounds::{Bounds, Hold};
 pub use column::{ColumnBuilder, value_at};
 pub use cursor::Cursor;
 pub use declaration::{Alteration, Declaration, Grouping};
-pub use directory::{Directory, Region, RegionKind, Replica, TableMap};
+pub use directory::{Directory, Move, Region, RegionKind, Replica, TableMap};
 pub use expiry::{Expiry, Renewal, Time};
 pub use id::Id;
-pub use ids::{ColumnId, Epoch, NodeId, RegionId, ReplicaId, Revision, TableId, Version};
-pub use key::{Key, KeyRef, Span};
+pub use ids::{ColumnId, Epoch, GrantId, NodeId, RegionId, ReplicaId, Revision, TableId, Version};
+pub use key::{Key, KeyRef, KeySample, Span};
 pub use schema::{Column, Family, KeyPart, Schema, Table, same_name};
+pub use size::Size;
 pub use snapshot::{Snapshot, Versions};
 pub use value::{DataType, Decimal, Value};
 

@@ -26,6 +26,8 @@ pub const WRITE_BYTES_MAX: usize = 4 << 20;
 pub const GET_IDS_MAX: usize = 128;
 /// The most decoded bytes in the answer to one nearest query.
 pub const NEAREST_BYTES_MAX: usize = 48 << 20;
+/// The most regions over which a new table is spread in advance.
+pub const SPREAD_MAX: usize = 256;
 /// The longest filter or query in SQL, in bytes.
 pub const SQL_BYTES_MAX: usize = 1 << 20;
 /// The most bytes that a query holds of its groups, and of the rows that it sorts.

@@ -5,26 +5,37 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{RegionId, Time, Version};
+use crate::{Key, Time, Version};
 
-/// For each id region, a version. One that is not listed is at zero.
+/// For each id region, a version. A region is named by its first key, which outlasts splits and merges: as
+/// counters only rise through both, the region that has a key now is past all that any had for it before.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Versions(BTreeMap<RegionId, Version>);
+pub struct Versions(BTreeMap<Key, Version>);
 
 impl Versions {
-    /// The version of one id region.
-    pub fn of(&self, source: RegionId) -> Version {
-        self.0.get(&source).copied().unwrap_or_default()
+    /// The version that was set for `source`, or zero.
+    pub fn of(&self, source: &Key) -> Version {
+        self.0.get(source).copied().unwrap_or_default()
+    }
+
+    /// Where the regions tile the keys, the version of the one that holds `key`.
+    pub fn at(&self, key: &Key) -> Version {
+        self.0.range(..=key).next_back().map(|(_, &version)| version).unwrap_or_default()
     }
 
     /// Sets the version of one id region.
-    pub fn set(&mut self, source: RegionId, version: Version) {
-        self.0.insert(source, version);
+    pub fn set(&mut self, source: &Key, version: Version) {
+        self.0.insert(source.clone(), version);
     }
 
-    /// Whether no version here is later than in `other`.
-    pub fn is_within(&self, other: &Self) -> bool {
-        self.0.iter().all(|(&source, &version)| version <= other.of(source))
+    /// Takes the later of each version here and in `other`.
+    pub fn join(&mut self, other: &Self) {
+        other.0.iter().for_each(|(source, &version)| self.set(source, version.max(self.of(source))));
+    }
+
+    /// Whether no version here is later than in `snapshot`.
+    pub fn is_within(&self, snapshot: &Self) -> bool {
+        self.0.iter().all(|(source, &version)| version <= snapshot.at(source))
     }
 }
 

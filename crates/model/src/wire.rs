@@ -4,6 +4,7 @@
 //! `Result<Call::Reply, Refusal>`. The TLS handshake agrees on the version of all this.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ninecell_geo::{Area, Point};
@@ -94,6 +95,9 @@ pub enum Refusal {
     /// Make room on the disks that are named, and ask again.
     #[error("{0}")]
     Full(String),
+    /// Use other credentials.
+    #[error("{0}")]
+    Denied(String),
 }
 
 impl From<InputError> for Refusal {
@@ -143,6 +147,14 @@ pub struct NodeStatus {
     pub is_full: bool,
     /// How many of its replicas are known to be damaged, and are not rebuilt yet.
     pub damaged: usize,
+    /// How many of its replicas are out of touch with their group, or far behind it.
+    pub behind: usize,
+    /// The stored size of its replicas' live rows.
+    pub bytes: u64,
+    /// When its certificate expires.
+    pub expires: Time,
+    /// Where it serves health and metrics.
+    pub http: Option<SocketAddr>,
 }
 
 /// Asks the meta group for every table.
@@ -174,6 +186,8 @@ pub struct CreateTable {
     pub name: String,
     /// Its schema.
     pub schema: Schema,
+    /// Keys of rows that it is about to get, evenly spaced and in order. A region begins at each.
+    pub spread: Vec<Key>,
     /// A random number by which a retry is recognised.
     pub token: u64,
 }
@@ -379,13 +393,16 @@ pub struct Read {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Observe(pub Route);
 
-/// Asks a row region to keep its rows as of a snapshot on all its replicas, or to let go of them.
+/// Asks a region to keep its rows as of a snapshot on all its replicas, or to let go of them. An id region
+/// cannot go back, so it must still be at the snapshot's version.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Pin {
     /// The region.
     pub route: Route,
     /// The snapshot.
     pub snapshot: Arc<Snapshot>,
+    /// The keys of the region that will be read.
+    pub span: Span,
     /// For how long: one more [lease](Snapshot::LEASE), or no longer.
     pub is_wanted: bool,
 }
@@ -399,6 +416,8 @@ pub struct Inspect(pub Route, pub Revision);
 pub struct RegionStatus {
     /// How many rows it has.
     pub rows: u64,
+    /// Their stored size.
+    pub bytes: u64,
     /// A key with about half of the rows on either side, if there are two rows.
     pub median: Option<Key>,
     /// How many rows are still stored in the families that the table had before it was regrouped.

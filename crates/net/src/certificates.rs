@@ -1,14 +1,20 @@
 //! A cluster's own certificate authority.
 
 use std::fmt;
+use std::time::{Duration, SystemTime};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose,
-    IsCa, KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
+    KeyPair, KeyUsagePurpose,
 };
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 
 use crate::{Context, NetError};
+
+/// A certificate is valid from this long before it was made, for the sake of clocks that are behind.
+const BACKDATING: Duration = Duration::from_secs(24 * 3_600);
 
 /// Every node's certificate has this name, and no client's does.
 pub(crate) const ANY_NODE_NAME: &str = "node.ninecell";
@@ -23,8 +29,36 @@ pub(crate) fn node_name(node: u32) -> String {
 pub enum Identity {
     /// The node with this number.
     Node(u32),
-    /// A program that uses the cluster.
-    Client,
+    /// A program that uses the cluster, by the number of its grant.
+    Client(u64),
+}
+
+/// What a certificate says of whoever has its key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Caller {
+    /// Who it is.
+    pub identity: Identity,
+    /// When the certificate expires.
+    pub expires: SystemTime,
+}
+
+impl Caller {
+    /// Whether it is a node of the cluster.
+    pub fn is_node(&self) -> bool {
+        matches!(self.identity, Identity::Node(_))
+    }
+
+    /// Reads a certificate. It does not check who signed it.
+    pub(crate) fn of(certificate: &CertificateDer<'_>) -> Option<Self> {
+        let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;
+        let name = certificate.subject().iter_common_name().next()?.as_str().ok()?;
+        let identity = match name.split_once(' ')? {
+            ("node", number) => Identity::Node(number.parse().ok()?),
+            ("client", number) => Identity::Client(number.parse().ok()?),
+            _ => return None,
+        };
+        Some(Self { identity, expires: certificate.validity().not_after.to_datetime().into() })
+    }
 }
 
 /// What one process needs to prove itself and to check others, all in PEM.
@@ -45,37 +79,60 @@ impl fmt::Debug for Credentials {
     }
 }
 
-/// Signs the certificates of one cluster.
-pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+impl Credentials {
+    /// Whom they stand for, and until when.
+    pub fn holder(&self) -> Result<Caller, NetError> {
+        let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes());
+        Caller::of(&certificate.context("cannot read the certificate")?)
+            .ok_or_else(|| NetError("the certificate is not one of a Ninecell cluster".into()))
+    }
+}
+
+/// Signs the certificates of one cluster. It holds a private key.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Authority {
+    certificate: String,
+    key: String,
+}
+
+impl fmt::Debug for Authority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Authority").finish_non_exhaustive()
+    }
+}
 
 impl Authority {
     /// A new authority with a new key.
     pub fn generate() -> Result<Self, NetError> {
+        let key = new_key()?;
+        let certificate = Self::params()?.self_signed(&key).context("cannot make a certificate")?;
+        Ok(Self { certificate: certificate.pem(), key: key.serialize_pem() })
+    }
+
+    /// New credentials for `identity`, which last for `lifetime`.
+    pub fn issue(&self, identity: Identity, lifetime: Duration) -> Result<Credentials, NetError> {
+        use ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
+        let (mut params, usages) = match identity {
+            Identity::Node(node) => (
+                named(&format!("node {node}"), vec![node_name(node), ANY_NODE_NAME.into()])?,
+                vec![ClientAuth, ServerAuth],
+            ),
+            Identity::Client(grant) => (named(&format!("client {grant}"), Vec::new())?, vec![ClientAuth]),
+        };
+        params.extended_key_usages = usages;
+        params.not_before = (SystemTime::now() - BACKDATING).into();
+        params.not_after = (SystemTime::now() + lifetime).into();
+        let own_key = KeyPair::from_pem(&self.key).context("cannot read the authority's key")?;
+        let (issuer, key) = (Issuer::new(Self::params()?, own_key), new_key()?);
+        let certificate = params.signed_by(&key, &issuer).context("cannot make a certificate")?.pem();
+        Ok(Credentials { authority: self.certificate.clone(), certificate, key: key.serialize_pem() })
+    }
+
+    fn params() -> Result<CertificateParams, NetError> {
         let mut params = named("Ninecell cluster authority", Vec::new())?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        CertifiedIssuer::self_signed(params, new_key()?).map(Self).context("cannot make a certificate")
-    }
-
-    /// The authority's own certificate and private key, in PEM.
-    pub fn to_pem(&self) -> String {
-        self.0.pem() + &self.0.key().serialize_pem()
-    }
-
-    /// New credentials for `identity`.
-    pub fn issue(&self, identity: Identity) -> Result<Credentials, NetError> {
-        use ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
-        let (names, usages) = match identity {
-            Identity::Node(node) => {
-                (vec![node_name(node), ANY_NODE_NAME.into()], vec![ClientAuth, ServerAuth])
-            }
-            Identity::Client => (vec!["client.ninecell".into()], vec![ClientAuth]),
-        };
-        let mut params = named(&names[0].clone(), names)?;
-        params.extended_key_usages = usages;
-        let key = new_key()?;
-        let certificate = params.signed_by(&key, &self.0).context("cannot make a certificate")?;
-        Ok(Credentials { authority: self.0.pem(), certificate: certificate.pem(), key: key.serialize_pem() })
+        Ok(params)
     }
 }
 

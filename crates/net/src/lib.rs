@@ -11,10 +11,10 @@ mod network;
 mod server;
 mod transport;
 
-pub use certificates::{Authority, Credentials, Identity};
+pub use certificates::{Authority, Caller, Credentials, Identity};
 pub use frames::{FRAME_BYTES_MAX, Lane};
 pub use network::{Network, preferred};
-pub use server::{Caller, Server, Service};
+pub use server::{Server, Service};
 
 /// Why a call got no reply.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -54,7 +54,7 @@ pub(crate) struct Unsent(Arc<Load>, usize);
 impl Load {
     pub(crate) fn new(caller: Caller, shared: Shared) -> Arc<Self> {
         Arc::new(Self {
-            shared: (caller == Caller::Client).then_some(shared),
+            shared: (!caller.is_node()).then_some(shared),
             small_requests: Arc::new(Semaphore::new(SMALL_REQUESTS_BYTES)),
             reply_bytes: 0.into(),
         })

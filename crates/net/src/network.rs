@@ -1,23 +1,23 @@
 //! Makes calls.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use quinn::{ClientConfig, Connection, Endpoint};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use crate::certificates::node_name;
+use crate::certificates::{ANY_NODE_NAME, node_name};
 use crate::frames::{DECLINED, Frame, Inbox, Outbox, close};
 use crate::transport::{Tls, bind, settings};
-use crate::{CallError, Caller, Context, Credentials, FRAME_BYTES_MAX, Lane, NetError, Service};
+use crate::{CallError, Caller, Context, Credentials, FRAME_BYTES_MAX, Identity, Lane, NetError, Service};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// After a failure, a call waits only this long for a node, and the attempt goes on without it.
@@ -26,12 +26,12 @@ const SUSPECT_TIMEOUT: Duration = Duration::from_millis(50);
 /// The way to a cluster's nodes. Connections are made when needed, and made again when lost.
 pub struct Network {
     dialer: Arc<Dialer>,
-    peers: Vec<Peer>,
-    local: OnceLock<(u32, Weak<dyn Service>)>,
+    peers: RwLock<BTreeMap<u32, Arc<Peer>>>,
+    local: OnceLock<(Caller, Weak<dyn Service>)>,
 }
 
 struct Dialer {
-    config: ClientConfig,
+    config: RwLock<(ClientConfig, Caller)>,
     endpoints: Mutex<HashMap<IpAddr, Endpoint>>,
 }
 
@@ -76,23 +76,54 @@ impl Network {
         credentials: &Credentials,
         nodes: impl IntoIterator<Item = (u32, String)>,
     ) -> Result<Self, NetError> {
-        let dialer = Dialer { config: Tls::new(credentials)?.client()?, endpoints: Mutex::default() };
-        let peer = |(node, address)| Peer { node, address, link: Mutex::default(), is_suspect: false.into() };
-        Ok(Self {
-            dialer: Arc::new(dialer),
-            peers: nodes.into_iter().map(peer).collect(),
-            local: OnceLock::new(),
-        })
+        let dialer = Dialer { config: RwLock::new(configure(credentials)?), endpoints: Mutex::default() };
+        let network = Self { dialer: Arc::new(dialer), peers: RwLock::default(), local: OnceLock::new() };
+        network.set_nodes(nodes);
+        Ok(network)
     }
 
-    /// From now on, calls to `node` go straight to `service`, which is in this process.
-    pub fn set_local(&self, node: u32, service: Weak<dyn Service>) {
-        self.local.get_or_init(|| (node, service));
+    /// From now on, calls to the node that these credentials stand for go straight to `service`.
+    pub fn set_local(&self, service: Weak<dyn Service>) {
+        self.local.get_or_init(|| (self.holder(), service));
     }
 
-    /// The nodes' numbers.
-    pub fn nodes(&self) -> impl Iterator<Item = u32> + '_ {
-        self.peers.iter().map(|peer| peer.node)
+    /// Whom the credentials stand for, and until when.
+    pub fn holder(&self) -> Caller {
+        self.dialer.config.read().1
+    }
+
+    /// Makes new connections with other credentials. The old ones end with their last calls.
+    pub fn set_credentials(&self, credentials: &Credentials) -> Result<(), NetError> {
+        *self.dialer.config.write() = configure(credentials)?;
+        self.peers.read().values().for_each(|peer| *peer.link.lock() = None);
+        Ok(())
+    }
+
+    /// Replaces the nodes. Those that keep their address keep their connection.
+    pub fn set_nodes(&self, nodes: impl IntoIterator<Item = (u32, String)>) {
+        let mut peers = self.peers.write();
+        let peer = |(node, address): (u32, String)| {
+            let known = peers.get(&node).filter(|peer| peer.address == address).cloned();
+            let new = || Arc::new(Peer { node, address, link: Mutex::default(), is_suspect: false.into() });
+            (node, known.unwrap_or_else(new))
+        };
+        *peers = nodes.into_iter().map(peer).collect();
+    }
+
+    /// The nodes' numbers and addresses.
+    pub fn nodes(&self) -> Vec<(u32, String)> {
+        self.peers.read().values().map(|peer| (peer.node, peer.address.clone())).collect()
+    }
+
+    /// Whether it has an address for `node`.
+    pub fn knows(&self, node: u32) -> bool {
+        self.peers.read().contains_key(&node)
+    }
+
+    /// Sends a request to whichever node of the cluster is at `address`, on a connection of its own.
+    pub async fn call_address(&self, address: String, request: Vec<u8>) -> Result<Bytes, CallError> {
+        let link = self.dialer.clone().dial(ANY_NODE_NAME.into(), address).await?;
+        link.call(Lane::Quick, request).await?.ok_or(CallError::Declined)
     }
 
     /// Sends a request and waits for its reply, for as long as the node shows signs of life.
@@ -100,19 +131,27 @@ impl Network {
         if request.len() > FRAME_BYTES_MAX {
             return Err(CallError::TooLarge(request.len()));
         }
-        if let Some(service) =
-            self.local.get().filter(|(own, _)| *own == node).and_then(|(_, own)| own.upgrade())
+        if let Some((own, service)) = self.local.get().filter(|(own, _)| own.identity == Identity::Node(node))
+            && let Some(service) = service.upgrade()
         {
-            return Ok(service.answer(Caller::Node, request.into()).await.into());
+            return Ok(service.answer(*own, request.into()).await.into());
         }
-        let peer = self.peers.iter().find(|peer| peer.node == node);
-        let peer = peer.ok_or_else(|| NetError(format!("the address of node {node} is not configured")))?;
+        let peer = self.peers.read().get(&node).cloned();
+        let peer = peer.ok_or_else(|| NetError(format!("node {node} is not known to be in the cluster")))?;
         let reply = async { peer.link(&self.dialer).await?.call(lane, request).await }.await;
         peer.is_suspect.store(reply.is_err(), Ordering::Relaxed);
         reply
             .context(format_args!("cannot reach node {node} at {}", peer.address))?
             .ok_or(CallError::Declined)
     }
+}
+
+fn configure(credentials: &Credentials) -> Result<(ClientConfig, Caller), NetError> {
+    let (config, holder) = (Tls::new(credentials)?.client()?, credentials.holder()?);
+    if holder.expires <= SystemTime::now() {
+        return Err(NetError("the certificate has expired; an admin can issue another".into()));
+    }
+    Ok((config, holder))
 }
 
 impl Peer {
@@ -123,7 +162,8 @@ impl Peer {
                 Some((_, Some(Ok(link)))) if !link.calls.lock().is_closed => return Ok(link.clone()),
                 Some((dialing, None)) => dialing.clone(),
                 _ => {
-                    let dialing = dialer.clone().dial(self.node, self.address.clone()).boxed().shared();
+                    let dialing =
+                        dialer.clone().dial(node_name(self.node), self.address.clone()).boxed().shared();
                     tokio::spawn(dialing.clone());
                     current.insert(dialing).clone()
                 }
@@ -139,7 +179,7 @@ fn no_answer() -> NetError {
 }
 
 impl Dialer {
-    async fn dial(self: Arc<Self>, node: u32, address: String) -> Result<Arc<Link>, NetError> {
+    async fn dial(self: Arc<Self>, name: String, address: String) -> Result<Arc<Link>, NetError> {
         let found = tokio::net::lookup_host(address).await.context("cannot look it up")?;
         let remote = preferred(found).ok_or_else(|| NetError("its name has no address".into()))?;
         let local = match (remote.is_ipv4(), remote.ip().is_loopback()) {
@@ -148,7 +188,10 @@ impl Dialer {
             (false, true) => Ipv6Addr::LOCALHOST.into(),
             (false, false) => Ipv6Addr::UNSPECIFIED.into(),
         };
-        let connecting = self.endpoint(local)?.connect(remote, &node_name(node)).context("cannot connect")?;
+        let mut config = self.config.read().0.clone();
+        config.transport_config(settings(SocketAddr::new(local, 0)));
+        let connecting = self.endpoint(local)?.connect_with(config, remote, &name);
+        let connecting = connecting.context("cannot connect")?;
         let connection = timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| no_answer())?;
         Ok(Arc::new(Link::new(connection.context("the handshake failed")?)))
     }
@@ -158,11 +201,7 @@ impl Dialer {
         if let Some(endpoint) = endpoints.get(&local) {
             return Ok(endpoint.clone());
         }
-        let address = SocketAddr::new(local, 0);
-        let mut config = self.config.clone();
-        config.transport_config(settings(address));
-        let mut endpoint = bind(address, None)?;
-        endpoint.set_default_client_config(config);
+        let endpoint = bind(SocketAddr::new(local, 0), None)?;
         Ok(endpoints.entry(local).or_insert(endpoint).clone())
     }
 }

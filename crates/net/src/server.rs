@@ -7,16 +7,14 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use quinn::{Connection, Endpoint, Incoming};
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::server::ParsedCertificate;
+use quinn::{Connection, Endpoint, Incoming, ServerConfig};
+use rustls::pki_types::CertificateDer;
 use tokio::time::timeout;
 
-use crate::certificates::ANY_NODE_NAME;
 use crate::frames::{Frame, Inbox, Outbox, close};
 use crate::load::{Load, Shared, Unsent};
 use crate::transport::{Tls, bind, settings};
-use crate::{Context, Credentials, Lane, NetError};
+use crate::{Caller, Context, Credentials, Lane, NetError};
 
 /// A caller that reads none of its replies for this long loses its connection.
 const READ_PATIENCE: Duration = Duration::from_secs(10);
@@ -24,15 +22,6 @@ const READ_PATIENCE: Duration = Duration::from_secs(10);
 const SEND_PATIENCE: Duration = Duration::from_secs(60);
 /// After a call that kept the thread for this long, the socket and the timers get their turn.
 const TURN: Duration = Duration::from_millis(1);
-
-/// What the caller's certificate proves it to be.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Caller {
-    /// A node of this cluster.
-    Node,
-    /// A client of this cluster.
-    Client,
-}
 
 /// Turns requests into replies.
 pub trait Service: Send + Sync + 'static {
@@ -50,9 +39,13 @@ pub struct Server(Endpoint);
 impl Server {
     /// Binds to `address`.
     pub fn bind(address: SocketAddr, credentials: &Credentials) -> Result<Self, NetError> {
-        let mut config = Tls::new(credentials)?.server()?;
-        config.transport_config(settings(address));
-        bind(address, Some(config)).map(Self)
+        bind(address, Some(config(address, credentials)?)).map(Self)
+    }
+
+    /// Shows other credentials to those who connect from now on.
+    pub fn set_credentials(&self, credentials: &Credentials) -> Result<(), NetError> {
+        self.0.set_server_config(Some(config(self.address()?, credentials)?));
+        Ok(())
     }
 
     /// The address that was bound.
@@ -81,7 +74,7 @@ async fn serve_connection(incoming: Incoming, service: Arc<dyn Service>, shared:
         Ok(connection) => connection,
         Err(error) => return tracing::info!("a connection from {from} failed: {error}"),
     };
-    let caller = if is_node(&connection).is_some() { Caller::Node } else { Caller::Client };
+    let Some(caller) = caller_of(&connection) else { return };
     let outbox = Outbox::new(&connection, READ_PATIENCE);
     let session = Arc::new(Session { service, caller, outbox, load: Load::new(caller, shared) });
     while let Ok(stream) = connection.accept_uni().await {
@@ -141,8 +134,13 @@ impl Session {
     }
 }
 
-fn is_node(connection: &Connection) -> Option<()> {
+fn caller_of(connection: &Connection) -> Option<Caller> {
     let chain = connection.peer_identity()?.downcast::<Vec<CertificateDer<'static>>>().ok()?;
-    let certificate = ParsedCertificate::try_from(chain.first()?).ok()?;
-    rustls::client::verify_server_name(&certificate, &ServerName::try_from(ANY_NODE_NAME).ok()?).ok()
+    Caller::of(chain.first()?)
+}
+
+fn config(address: SocketAddr, credentials: &Credentials) -> Result<ServerConfig, NetError> {
+    let mut config = Tls::new(credentials)?.server()?;
+    config.transport_config(settings(address));
+    Ok(config)
 }

@@ -22,7 +22,7 @@ impl Service for Echo {
             if request.len() % 2 == 1 {
                 tokio::task::yield_now().await;
             }
-            [&[u8::from(caller == Caller::Node)], &request[..]].concat()
+            [&[u8::from(caller.is_node())], &request[..]].concat()
         }
         .boxed()
     }
@@ -34,6 +34,7 @@ struct Gate {
     turns: Semaphore,
 }
 
+const HOUR: Duration = Duration::from_secs(3_600);
 const MEGABYTE: usize = 1 << 20;
 
 impl Service for Gate {
@@ -54,9 +55,9 @@ impl Gate {
     fn start<const N: usize>(callers: [Identity; N]) -> (Arc<Self>, [Network; N]) {
         let (authority, gate) =
             (Authority::generate().unwrap(), Arc::new(Self { arrived: 0.into(), turns: Semaphore::new(0) }));
-        let (_, address) = serve(&authority.issue(Identity::Node(1)).unwrap(), gate.clone());
+        let (_, address) = serve(&authority.issue(Identity::Node(1), HOUR).unwrap(), gate.clone());
         let network =
-            |caller| Network::new(&authority.issue(caller).unwrap(), [(1, address.clone())]).unwrap();
+            |caller| Network::new(&authority.issue(caller, HOUR).unwrap(), [(1, address.clone())]).unwrap();
         (gate, callers.map(network))
     }
 
@@ -81,8 +82,8 @@ fn serve(credentials: &Credentials, service: Arc<dyn Service>) -> (Arc<Server>, 
 #[tokio::test]
 async fn concurrent_calls_of_all_sizes_get_their_own_replies() {
     let authority = Authority::generate().unwrap();
-    let (server, address) = start(&authority.issue(Identity::Node(1)).unwrap());
-    let network = Network::new(&authority.issue(Identity::Client).unwrap(), [(1, address)]).unwrap();
+    let (server, address) = start(&authority.issue(Identity::Node(1), HOUR).unwrap());
+    let network = Network::new(&authority.issue(Identity::Client(1), HOUR).unwrap(), [(1, address)]).unwrap();
     let requests: Vec<_> =
         (0..23u8).flat_map(|bits| [vec![bits; 1 << bits], vec![bits; (1 << bits) - 1]]).collect();
     let calls = requests.iter().map(|request| network.call(1, Lane::Quick, request.clone()));
@@ -98,7 +99,7 @@ async fn concurrent_calls_of_all_sizes_get_their_own_replies() {
 
 #[tokio::test]
 async fn large_requests_wait_unread_while_small_ones_and_nodes_pass_and_those_given_up_are_never_sent() {
-    let (gate, [client, node]) = Gate::start([Identity::Client, Identity::Node(2)]);
+    let (gate, [client, node]) = Gate::start([Identity::Client(1), Identity::Node(2)]);
     let large = async |network: &Network| network.call(1, Lane::Bulk, vec![0; MEGABYTE]).await;
     let room = LARGE_REQUESTS_BYTES / MEGABYTE;
     let others = async {
@@ -120,7 +121,7 @@ async fn large_requests_wait_unread_while_small_ones_and_nodes_pass_and_those_gi
 
 #[tokio::test]
 async fn replies_that_pile_up_are_declined_and_the_connection_goes_on() {
-    let (gate, [client]) = Gate::start([Identity::Client]);
+    let (gate, [client]) = Gate::start([Identity::Client(1)]);
     let (room, call) = (ALL_REPLIES_BYTES / MEGABYTE, async || client.call(1, Lane::Quick, vec![0]).await);
     let open = async {
         gate.until_arrived(4 * room).await;
@@ -136,17 +137,17 @@ async fn replies_that_pile_up_are_declined_and_the_connection_goes_on() {
 #[tokio::test]
 async fn both_ends_must_prove_who_they_are() {
     let (ours, theirs) = (Authority::generate().unwrap(), Authority::generate().unwrap());
-    let (_server, address) = start(&ours.issue(Identity::Node(1)).unwrap());
+    let (_server, address) = start(&ours.issue(Identity::Node(1), HOUR).unwrap());
     let call = async |credentials: Credentials, node: u32, address: &String| {
         let network = Network::new(&credentials, [(node, address.clone())]).unwrap();
         network.call(node, Lane::Quick, Vec::new()).await.ok().map(|reply| reply[0] == 1)
     };
-    let client = ours.issue(Identity::Client).unwrap();
+    let client = ours.issue(Identity::Client(1), HOUR).unwrap();
     assert_eq!(call(client.clone(), 1, &address).await, Some(false));
-    assert_eq!(call(ours.issue(Identity::Node(2)).unwrap(), 1, &address).await, Some(true));
+    assert_eq!(call(ours.issue(Identity::Node(2), HOUR).unwrap(), 1, &address).await, Some(true));
     assert_eq!(call(client.clone(), 2, &address).await, None, "node 1 passed for node 2");
 
-    let stranger = theirs.issue(Identity::Client).unwrap();
+    let stranger = theirs.issue(Identity::Client(1), HOUR).unwrap();
     assert_eq!(call(stranger.clone(), 1, &address).await, None, "a stranger trusted our node");
     let trusting = Credentials { authority: client.authority.clone(), ..stranger };
     assert_eq!(call(trusting, 1, &address).await, None, "our node trusted a stranger");

@@ -14,8 +14,9 @@ use rustls::server::WebPkiClientVerifier;
 
 use crate::{Context, Credentials, NetError};
 
-/// Names the version of the wire format. Processes that share none cannot connect.
-const PROTOCOL: &[u8] = b"ninecell/1";
+/// The versions of the wire format that this build speaks, the newest first. The handshake picks the first
+/// that both ends have, and fails if there is none.
+const PROTOCOLS: [&[u8]; 1] = [b"ninecell/1"];
 
 /// A dead process sends nothing, so this is how long its callers wait. It is about one Raft election.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -66,7 +67,7 @@ impl Tls {
                     .with_client_auth_cert(self.chain.clone(), self.key.clone_key())
             })
             .context("cannot use the credentials")?;
-        tls.alpn_protocols = vec![PROTOCOL.to_vec()];
+        tls.alpn_protocols = PROTOCOLS.map(Vec::from).into();
         Ok(ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).context("cannot set up TLS")?)))
     }
 
@@ -80,7 +81,7 @@ impl Tls {
                     .with_single_cert(self.chain.clone(), self.key.clone_key())
             })
             .context("cannot use the credentials")?;
-        tls.alpn_protocols = vec![PROTOCOL.to_vec()];
+        tls.alpn_protocols = PROTOCOLS.map(Vec::from).into();
         Ok(ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(tls).context("cannot set up TLS")?)))
     }
 }

@@ -1,29 +1,37 @@
-//! The state of the meta group: the nodes, the tables and the directory of their regions.
+//! The state of the meta group: the registry, the tables and the directory of their regions.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use ninecell_client::routing::Admit;
+use ninecell_model::admin::Deed;
 use ninecell_model::wire::{AlterTable, CreateTable, Refusal};
 use ninecell_model::{
-    Directory, NodeId, Region, RegionId, RegionKind, Revision, Table, TableId, TableMap, same_name,
+    Directory, InputError, Region, RegionId, RegionKind, Revision, Table, TableId, TableMap, same_name,
 };
+use ninecell_net::Authority;
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::{Applied, Effect, MetaCommand};
+use crate::registry::Registry;
 use crate::roster::Roster;
 
 const NAMES_LISTED_MAX: usize = 20;
 /// A retry is recognised unless this many other changes to tables have come between.
 const TOKENS_MAX: usize = 4_096;
+const DEEDS_MAX: usize = 500;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Catalog {
-    pub(crate) nodes: Vec<NodeId>,
+    pub(crate) registry: Arc<Registry>,
+    pub(crate) authority: Authority,
+    /// The latest steps of placement, the oldest first.
+    pub(crate) journal: VecDeque<Deed>,
     tables: Vec<TableMap>,
-    /// Rises whenever a table is created, altered or dropped.
+    /// Rises whenever a table is created, altered or dropped, and whenever the registry changes.
     generation: u64,
-    /// The tokens of the latest such requests, each with its table.
-    tokens: VecDeque<(u64, TableId)>,
+    /// The tokens of the latest such requests, each with the number of what it made or changed.
+    tokens: VecDeque<(u64, u64)>,
     /// The regions of new tables whose leaders have not reported yet.
     unborn: BTreeSet<RegionId>,
     last_table: TableId,
@@ -31,12 +39,14 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
-    pub(crate) fn new(founders: &[NodeId]) -> Self {
+    pub(crate) fn new(registry: Registry, authority: Authority) -> Self {
         let (last_table, last_region) = (TableId::default(), RegionId::META);
         Self {
-            nodes: founders.to_vec(),
+            registry: Arc::new(registry),
+            authority,
+            journal: VecDeque::new(),
             tables: Vec::new(),
-            generation: 0,
+            generation: 1,
             tokens: VecDeque::new(),
             unborn: BTreeSet::new(),
             last_table,
@@ -48,13 +58,19 @@ impl Catalog {
         self.tables.iter()
     }
 
-    /// The tables, unless they are still as in `generation`.
+    /// The regions of every table. One that has split may be listed as it was, for a half that has not reported.
+    pub(crate) fn regions(&self) -> impl Iterator<Item = &Arc<Region>> {
+        self.maps().flat_map(TableMap::regions)
+    }
+
+    /// The tables and the registry, unless they are still as in `generation`.
     pub(crate) fn roster_after(&self, generation: u64) -> Option<Roster> {
         let tables = || self.maps().map(|map| (map.table.id, map.table.clone())).collect();
         (self.generation > generation).then(|| Roster {
             generation: self.generation,
             last_table: self.last_table,
             tables: tables(),
+            registry: self.registry.clone(),
         })
     }
 
@@ -99,13 +115,42 @@ impl Catalog {
     pub(crate) fn apply(&mut self, command: &MetaCommand) -> Applied {
         match command {
             MetaCommand::CreateTable(request, regions) => {
-                self.once(request.token, |catalog| catalog.create_table(request, regions))
+                self.once(request.token, |catalog| Ok(catalog.create_table(request, regions)?.0))
             }
             MetaCommand::AlterTable(request) => {
-                self.once(request.token, |catalog| catalog.alter_table(request))
+                self.once(request.token, |catalog| Ok(catalog.alter_table(request)?.0))
             }
             MetaCommand::DropTable(request) => {
-                self.once(request.token, |catalog| catalog.drop_table(request.table))
+                self.once(request.token, |catalog| Ok(catalog.drop_table(request.table)?.0))
+            }
+            MetaCommand::Admit(Admit { newcomer, token }, now) => {
+                self.once(*token, |catalog| catalog.register(|registry| registry.admit(newcomer, *now)))
+            }
+            MetaCommand::Order(order) => {
+                self.register(|registry| registry.obey(order)).map(|()| Effect::Done)
+            }
+            MetaCommand::Update(node, profile) => {
+                self.register(|registry| registry.update(*node, profile)).map(|()| Effect::Done)
+            }
+            &MetaCommand::Mourn(node) => self.register(|registry| {
+                registry.nodes.entry(node).and_modify(|member| member.is_dead = true);
+                Ok(Effect::Done)
+            }),
+            &MetaCommand::Extend(grant, expires) => self.register(|registry| {
+                registry.grants.entry(grant).and_modify(|grant| grant.expires = expires);
+                Ok(Effect::Done)
+            }),
+            &MetaCommand::Forget(node) if self.regions().any(|region| region.replica_on(node).is_some()) => {
+                Err(Refusal::Busy(format!("node {node} still has replicas")))
+            }
+            &MetaCommand::Forget(node) => self.register(|registry| {
+                registry.remove(node);
+                Ok(Effect::Done)
+            }),
+            MetaCommand::Record(deeds) => {
+                self.journal.extend(deeds.iter().cloned());
+                self.journal.drain(..self.journal.len().saturating_sub(DEEDS_MAX));
+                Ok(Effect::Done)
             }
             MetaCommand::AllocateRegion => Ok(Effect::Region(self.allocate_region())),
             MetaCommand::Learn(regions) => {
@@ -118,16 +163,27 @@ impl Catalog {
         }
     }
 
-    /// Changes the tables, unless the request with this token has done so already.
-    fn once(&mut self, token: u64, change: impl FnOnce(&mut Self) -> Result<TableId, Refusal>) -> Applied {
-        if let Some(&(_, table)) = self.tokens.iter().find(|(known, _)| *known == token) {
-            return Ok(Effect::Table(table));
+    /// Changes the registry. A change that fails must do so before it has any effect.
+    fn register<T>(
+        &mut self,
+        change: impl FnOnce(&mut Registry) -> Result<T, InputError>,
+    ) -> Result<T, Refusal> {
+        let registry = Arc::make_mut(&mut self.registry);
+        let result = change(registry)?;
+        (registry.generation, self.generation) = (registry.generation + 1, self.generation + 1);
+        Ok(result)
+    }
+
+    /// Makes a change, unless the request with this token has done so already.
+    fn once(&mut self, token: u64, change: impl FnOnce(&mut Self) -> Result<u64, Refusal>) -> Applied {
+        if let Some(&(_, number)) = self.tokens.iter().find(|(known, _)| *known == token) {
+            return Ok(Effect::Named(number));
         }
-        let table = change(self)?;
+        let number = change(self)?;
         self.generation += 1;
         self.tokens.truncate(TOKENS_MAX - 1);
-        self.tokens.push_front((token, table));
-        Ok(Effect::Table(table))
+        self.tokens.push_front((token, number));
+        Ok(Effect::Named(number))
     }
 
     fn check_free(&self, name: &str, own: Option<TableId>) -> Result<(), Refusal> {

@@ -3,15 +3,19 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ninecell_model::codec;
+use ninecell_model::{Epoch, codec};
 use ninecell_store::{Compaction, Effort, Position, RowSet};
 
 use crate::NodeError;
+use crate::merge::Merging;
 use crate::pace::blocking;
-use crate::state::{Members, Saved, State, View};
+use crate::state::{Book, Members, Saved, State, View};
 
 /// A replica as of one log position, with all its rows in files. It is also a Raft snapshot.
+#[derive(Clone)]
 pub(crate) struct Checkpoint {
+    pub(crate) epoch: Epoch,
+    pub(crate) merging: Option<Merging>,
     pub(crate) applied: Option<Position>,
     pub(crate) members: Option<(Position, Members)>,
     /// An encoded [`Saved`].
@@ -21,7 +25,9 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     pub(crate) fn new(saved: &Saved, rows: RowSet) -> Self {
-        Self { applied: saved.book.applied, members: saved.book.members.clone(), state: saved.encode(), rows }
+        let Book { applied, members, merging, .. } = &saved.book;
+        let (members, merging, state) = (members.clone(), merging.clone(), saved.encode());
+        Self { epoch: saved.region.epoch, merging, applied: *applied, members, state, rows }
     }
 }
 
@@ -74,15 +80,9 @@ pub(crate) async fn install(state: &Arc<State>, checkpoint: Arc<Checkpoint>) -> 
         own.host.store.save(saved.region.id, checkpoint.state.clone(), &checkpoint.rows)?;
         tracing::info!("region {} installed a snapshot of {} rows", saved.region.id, checkpoint.rows.live());
         *book = saved.book;
-        own.publish(
-            &mut book,
-            View {
-                region: saved.region,
-                table: saved.table,
-                rows: checkpoint.rows.clone(),
-                marks: Default::default(),
-            },
-        );
+        // The snapshot may have passed a merge, and then they would undo only one side of it.
+        own.history.forget_undos();
+        own.publish(&mut book, View::new(saved.region, saved.table, checkpoint.rows.clone()));
         *own.checkpoint.write() = checkpoint;
         Ok(())
     })

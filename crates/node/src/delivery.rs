@@ -14,8 +14,7 @@ use std::time::Duration;
 use ninecell_client::routing::Retry;
 use ninecell_model::wire::Refusal;
 use ninecell_model::{
-    Batch, ColumnId, InputError, Packed, Region, RegionId, RegionKind, Revision, Span, Table, Version,
-    Versions,
+    Batch, ColumnId, InputError, Key, Packed, Region, RegionKind, Revision, Span, Table, Version, Versions,
 };
 use ninecell_query::{Meter, Stop};
 use ninecell_store::RowSet;
@@ -49,11 +48,12 @@ pub(crate) async fn deliver_pending(replica: &Replica, delivered: &mut Version) 
 }
 
 async fn send(replica: &Replica, changes: Arc<Changes>) -> ninecell_client::Result<()> {
-    let table = replica.state.view().table.clone().expect("an id region with changes has a table");
+    let view = replica.state.view();
+    let table = view.table.clone().expect("an id region with changes has a table");
     let mut retry = Retry::new(ROUND_TIMEOUT);
     let routes = replica.state.host.routes(&table, &mut retry).await?;
-    let (source, bytes) = (replica.region, changes.removed.bytes() + changes.added.bytes());
-    let round = paced(bytes, move |_| Ok(Round::new(&table, source, &changes)?));
+    let (source, bytes) = (view.region.span.start.clone(), changes.removed.bytes() + changes.added.bytes());
+    let round = paced(bytes, move |_| Ok(Round::new(&table, source.clone(), &changes)?));
     let round = round.await.map_err(Refusal::from)?;
     let replies = routes.scatter(RegionKind::Rows, Span::default(), retry, |region, _| round.share(region));
     replies.await.into_iter().try_for_each(|(_, reply)| reply.map(drop))
@@ -62,14 +62,14 @@ async fn send(replica: &Replica, changes: Arc<Changes>) -> ninecell_client::Resu
 /// The changes of one version, in row key order.
 pub(crate) struct Round {
     revision: Revision,
-    source: RegionId,
+    source: Key,
     version: Version,
     removed: Option<Batch>,
     added: Option<Batch>,
 }
 
 impl Round {
-    pub(crate) fn new(table: &Table, source: RegionId, changes: &Changes) -> Result<Self, InputError> {
+    pub(crate) fn new(table: &Table, source: Key, changes: &Changes) -> Result<Self, InputError> {
         let [removed, added] = [&changes.removed, &changes.added].map(|rows| {
             let keyed = (!rows.is_empty()).then(|| table.schema.with_row_keys(rows.clone())).transpose()?;
             Ok::<_, InputError>(keyed.map(|rows| rows.take(&rows.keys().order())))
@@ -84,11 +84,11 @@ impl Round {
             let own = rows.as_ref()?.keys().within(&region.span);
             rows.as_ref().filter(|_| !own.is_empty()).map(|rows| rows.slice(own).pack())
         });
-        let (route, &Self { revision, source, version, .. }) = (region.route(), self);
-        (removed.is_some() || added.is_some()).then_some(Deliver {
+        let (route, &Self { revision, version, .. }) = (region.route(), self);
+        (removed.is_some() || added.is_some()).then(|| Deliver {
             route,
             revision,
-            source,
+            source: self.source.clone(),
             version,
             removed,
             added,
@@ -128,7 +128,8 @@ pub(crate) fn apply(
     };
     // A split may have committed since a delivery was proposed.
     let results: Vec<_> = deliveries.iter().map(|delivery| view.check(delivery.route)).collect();
-    for (&Deliver { source, version, ref removed, ref added, .. }, result) in deliveries.iter().zip(&results)
+    for (&Deliver { ref source, version, ref removed, ref added, .. }, result) in
+        deliveries.iter().zip(&results)
     {
         let previous = later.of(source);
         if previous == version {
@@ -141,7 +142,13 @@ pub(crate) fn apply(
         let added = unpack(added)?;
         let added_keys = added.as_ref().map(|added| added.select(&ColumnId::KEY));
         added.into_iter().try_for_each(|added| rows.insert(added, schema, meter))?;
-        undos.push(Undo { source, version, previous, added_keys, removed: removed.unwrap_or_default() });
+        undos.push(Undo {
+            source: source.clone(),
+            version,
+            previous,
+            added_keys,
+            removed: removed.unwrap_or_default(),
+        });
         later.set(source, version);
     }
     *marks = later;

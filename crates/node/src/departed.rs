@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use ninecell_model::{Key, Time, Value};
+use ninecell_model::{Key, Span, Time, Value};
 use serde::{Deserialize, Serialize};
 
 const RETENTION_MICROSECONDS: i64 = 10 * 60_000_000;
@@ -39,14 +39,32 @@ impl Departed {
         self.order.back().is_some_and(|&(_, until, _)| until <= now)
     }
 
+    /// What two regions remember of their own keys.
+    pub(crate) fn joined(sides: [(&Self, &Span); 2], now: Time) -> Self {
+        let mut rows = Vec::new();
+        for (side, span) in sides {
+            let own = side.rows.iter().filter(|(key, _)| span.contains(key.as_ref()));
+            let until = |number: u64| side.order[(number - side.forgotten) as usize].1;
+            rows.extend(own.map(|(key, (values, number))| (until(*number), key, values)));
+        }
+        rows.sort_by_key(|&(until, ..)| until);
+        let mut joined = Self::default();
+        rows.into_iter().for_each(|(until, key, values)| joined.add(key.clone(), values.clone(), until));
+        joined.advance(now, Vec::new());
+        joined
+    }
+
+    fn add(&mut self, key: Key, values: Vec<Value>, until: Time) {
+        let bytes = weight(&key, &values);
+        self.rows.insert(key.clone(), (values, self.forgotten + self.order.len() as u64));
+        self.order.push_back((key, until, bytes));
+        self.bytes += bytes;
+    }
+
     /// Adds the rows that one entry removed, and forgets those whose time is up.
     pub(crate) fn advance(&mut self, now: Time, rows: Vec<(Key, Vec<Value>)>) {
-        for (key, values) in rows {
-            let bytes = weight(&key, &values);
-            self.rows.insert(key.clone(), (values, self.forgotten + self.order.len() as u64));
-            self.order.push_back((key, Time(now.0 + RETENTION_MICROSECONDS), bytes));
-            self.bytes += bytes;
-        }
+        rows.into_iter()
+            .for_each(|(key, values)| self.add(key, values, Time(now.0 + RETENTION_MICROSECONDS)));
         while let Some((key, _, bytes)) =
             self.order.pop_front_if(|(_, until, _)| self.bytes > BYTES_MAX || *until <= now)
         {

@@ -21,14 +21,15 @@ use std::time::{Duration, Instant};
 
 use ninecell_model::limits::QUERY_TIME_MAX;
 use ninecell_model::wire::{Pin, Refusal};
-use ninecell_model::{Batch, RegionId, RegionKind, Snapshot, Version, invalid};
-use ninecell_query::{Meter, Stop};
+use ninecell_model::{Batch, Key, RegionKind, Snapshot, Span, Version, admin};
+use ninecell_query::{Meter, Pace, Stop};
 use ninecell_store::{MemoryTally, Removed, RowSet};
 use parking_lot::Mutex;
 
 use crate::host::Host;
 use crate::protocol::{Applied, Command, Effect};
-use crate::state::{State, View};
+use crate::service;
+use crate::state::{Role, State, View};
 
 /// Long enough for a read to wait out a change of leader, and for a stalled delivery to be repeated.
 const UNDO_TIME: Duration = Duration::from_secs(8);
@@ -39,7 +40,7 @@ const PINS_MAX: usize = 1_024;
 
 /// What one delivery changed in a region.
 pub(crate) struct Undo {
-    pub(crate) source: RegionId,
+    pub(crate) source: Key,
     pub(crate) version: Version,
     /// The region's mark for the source before that.
     pub(crate) previous: Version,
@@ -50,11 +51,31 @@ pub(crate) struct Undo {
 #[derive(Clone)]
 struct Pinned {
     rows: RowSet,
+    /// The keys for which it has the rows. After a merge, that may not be all of the region's.
+    spans: Vec<Span>,
     since: Instant,
     renewed: Instant,
 }
 
+impl Pinned {
+    fn covers(&self, span: &Span) -> bool {
+        self.spans.iter().any(|own| own.covers(span))
+    }
+
+    /// Takes in the pin of the same snapshot in the region that follows.
+    fn join(&mut self, right: Self) {
+        (self.rows, self.renewed) = (self.rows.joined(&right.rows), self.renewed.max(right.renewed));
+        for span in right.spans {
+            match self.spans.last_mut().filter(|last| last.end.as_ref() == Some(&span.start)) {
+                Some(last) => last.end = span.end,
+                None => self.spans.push(span),
+            }
+        }
+    }
+}
+
 /// The recent past of one replica. Both halves of a split inherit it, as a read looks only at its own span.
+/// A merge keeps only the pins.
 #[derive(Default)]
 pub(crate) struct History(Mutex<Past>);
 
@@ -80,9 +101,9 @@ impl History {
 
     /// Begins the time of a record again, as its delivery was repeated. That goes on while another region
     /// cannot be reached, and until then every new snapshot is from before it.
-    pub(crate) fn refresh(&self, source: RegionId, version: Version) {
+    pub(crate) fn refresh(&self, source: &Key, version: Version) {
         let undos = &mut self.0.lock().undos;
-        let place = undos.iter().rposition(|(undo, ..)| (undo.source, undo.version) == (source, version));
+        let place = undos.iter().rposition(|(undo, ..)| (&undo.source, undo.version) == (source, version));
         let found = place.and_then(|place| undos.remove(place));
         undos.extend(found.map(|(undo, _, bytes)| (undo, Instant::now(), bytes)));
     }
@@ -98,8 +119,32 @@ impl History {
         *own = past;
     }
 
-    pub(crate) fn pinned(&self, snapshot: &Snapshot) -> Option<RowSet> {
-        self.0.lock().pins.get(&snapshot.id).map(|pin| pin.rows.clone())
+    /// Takes in the pins of the `right` side of a merge, given the spans of both. It may read from disk.
+    pub(crate) fn absorb(&self, right: &History, spans: &[Span; 2]) -> Result<(), Stop> {
+        let (meter, mut pins) = (Meter::new(Pace::Patient), HashMap::<u64, Pinned>::new());
+        for (side, span) in [self, right].into_iter().zip(spans) {
+            let own = side.0.lock().pins.clone();
+            for (id, pin) in own {
+                let spans = pin.spans.iter().filter_map(|own| own.intersection(span)).collect();
+                let pin = Pinned { rows: pin.rows.clipped(span, &meter)?, spans, ..pin };
+                match pins.get_mut(&id) {
+                    Some(left) => left.join(pin),
+                    None => drop(pins.insert(id, pin)),
+                }
+            }
+        }
+        *self.0.lock() = Past { pins, ..Past::default() };
+        Ok(())
+    }
+
+    pub(crate) fn forget_undos(&self) {
+        let past = &mut *self.0.lock();
+        (past.undos, past.undo_bytes) = (VecDeque::new(), 0);
+    }
+
+    /// The rows that are pinned for the snapshot with this id, if they include those of `span`.
+    pub(crate) fn pinned(&self, snapshot: u64, span: &Span) -> Option<RowSet> {
+        self.0.lock().pins.get(&snapshot).filter(|pin| pin.covers(span)).map(|pin| pin.rows.clone())
     }
 
     /// The rows of `view` as of `snapshot`, unless the records do not reach back that far.
@@ -116,8 +161,9 @@ impl History {
             while !marks.is_within(&snapshot.versions) {
                 let Some((undo, ..)) = undos.next() else { return Ok(None) };
                 // Each record must end where the one before began, so none can be missing or be newer than the view.
-                if undo.version == marks.of(undo.source) && undo.version > snapshot.versions.of(undo.source) {
-                    marks.set(undo.source, undo.previous);
+                if undo.version == marks.of(&undo.source) && undo.version > snapshot.versions.at(&undo.source)
+                {
+                    marks.set(&undo.source, undo.previous);
                     later.push(undo.clone());
                 }
             }
@@ -132,7 +178,7 @@ impl History {
     }
 
     /// Applies an entry that pins a snapshot, renews it or lets go of it. Replicas may differ in the result.
-    pub(crate) fn apply(&self, view: &View, pin: &Pin, meter: &Meter) -> Result<Applied, Stop> {
+    pub(crate) fn apply(&self, view: &View, role: &Role, pin: &Pin, meter: &Meter) -> Result<Applied, Stop> {
         let (id, now) = (pin.snapshot.id, Instant::now());
         if let Err(refusal) = view.check(pin.route) {
             return Ok(Err(refusal));
@@ -144,8 +190,11 @@ impl History {
                 return Ok(Ok(Effect::Done));
             }
             if let Some(known) = pins.get_mut(&id) {
+                // After a merge it may lack keys between those that the query reads, and is of use all the same.
                 known.renewed = now;
-                return Ok(Ok(Effect::Done));
+                if known.covers(&pin.span) {
+                    return Ok(Ok(Effect::Done));
+                }
             }
             if pins.len() >= PINS_MAX {
                 return Ok(Err(Refusal::Busy(format!(
@@ -153,17 +202,23 @@ impl History {
                 ))));
             }
         }
-        let Some(rows) = self.rewound(view, &pin.snapshot, meter)? else { return Ok(Err(Refusal::Outdated)) };
-        self.0.lock().pins.insert(id, Pinned { rows, since: now, renewed: now });
+        let span = &view.region.span;
+        let rows = match role {
+            Role::Ids(ledger) if ledger.version != pin.snapshot.versions.at(&span.start) => None,
+            _ => self.rewound(view, &pin.snapshot, meter)?,
+        };
+        let Some(rows) = rows else { return Ok(Err(Refusal::Outdated)) };
+        self.0.lock().pins.insert(id, Pinned { rows, spans: vec![span.clone()], since: now, renewed: now });
         Ok(Ok(Effect::Done))
     }
 }
 
-pub(crate) async fn pin(host: &Host, pin: Pin) -> Result<(), Refusal> {
+pub(crate) async fn pin(host: &Host, role: admin::Role, pin: Pin) -> Result<(), Refusal> {
     let replica = host.replica(pin.route.region)?;
     let view = replica.lead().await?;
-    if view.region.kind != RegionKind::Rows || view.table.is_none() {
-        return Err(invalid!("a snapshot is pinned in row regions").into());
+    view.schema()?;
+    if view.region.kind == RegionKind::Ids {
+        service::permit(role, admin::Role::Admin)?;
     }
     replica.propose(&Command::Pin(pin)).await.map(drop)
 }
@@ -187,8 +242,12 @@ pub(crate) fn trim(states: &[Arc<State>], bytes_max: usize) {
     }
 
     let mut pins = Vec::new();
-    for mut past in pasts() {
-        past.pins.retain(|_, pin| now - pin.renewed < Snapshot::LEASE && now - pin.since < QUERY_TIME_MAX);
+    for state in states {
+        // What is pinned in an id region is for a backup, which takes as long as it needs.
+        let age_max =
+            if state.view().region.kind == RegionKind::Ids { Duration::MAX } else { QUERY_TIME_MAX };
+        let mut past = state.history.0.lock();
+        past.pins.retain(|_, pin| now - pin.renewed < Snapshot::LEASE && now - pin.since < age_max);
         pins.extend(past.pins.iter().map(|(&id, pin)| (pin.since, id, pin.rows.clone())));
     }
     if pins.is_empty() {

@@ -3,27 +3,37 @@
 //! A replica is made in one of three ways: seeded for a new table, split off its parent, or left empty
 //! because its leader has introduced it. All three take one lock and make nothing if the replica exists,
 //! so none can undo another's vote or rows. Its manifest is on disk before it says anything.
+//!
+//! A replica that has left its region leaves a tombstone, so that no late message or replayed split makes it
+//! again. It would have forgotten its votes, and could give other old replicas a majority.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use ninecell_client::routing::{Retry, Router, Routes};
+use ninecell_model::admin::Profile;
 use ninecell_model::wire::{Describe, Refusal};
-use ninecell_model::{NodeId, Region, RegionId, Table, TableId, codec};
+use ninecell_model::{NodeId, Region, RegionId, ReplicaId, Table, TableId, codec};
 use ninecell_store::{Compaction, Disk, Effort, Guard, Log, Room, RowSet, Store};
 use parking_lot::RwLock;
 use tokio::sync::{Mutex, SetOnce};
 
 use crate::budget::Budget;
+use crate::census::Census;
+use crate::metrics::Metrics;
 use crate::pace::blocking;
 use crate::protocol::Address;
 use crate::raft::{LEASE, durably};
 use crate::rebuild::Rebuilds;
+use crate::registry::Registry;
 use crate::replica::Replica;
 use crate::roster::Roster;
 use crate::scans::Scans;
+use crate::snapshot::Throttle;
 use crate::space::Shortages;
 use crate::state::Saved;
 use crate::workload::Workload;
@@ -34,6 +44,12 @@ const LOG_FILE_BYTES_MAX: usize = 32 << 20;
 pub(crate) const FULL_DISK_PAUSE: Duration = Duration::from_millis(500);
 /// A client that is told of more regions than this asks the meta group for the rest.
 const HINTS_MAX: usize = 64;
+
+pub(crate) const REGISTRY_NAME: &str = "registry";
+const TOMBSTONES_NAME: &str = "tombstones";
+
+/// For each region, its table and the last of its replicas that was removed here.
+type Tombstones = BTreeMap<RegionId, (TableId, ReplicaId)>;
 
 /// The first fault after which the node must not go on.
 #[derive(Clone, Default)]
@@ -62,6 +78,9 @@ impl Failure {
 
 pub(crate) struct Host {
     pub(crate) id: NodeId,
+    pub(crate) profile: Profile,
+    pub(crate) http: Option<SocketAddr>,
+    pub(crate) is_stopping: AtomicBool,
     pub(crate) disk: Guard,
     pub(crate) store: Store,
     pub(crate) log: Arc<Log>,
@@ -72,9 +91,15 @@ pub(crate) struct Host {
     pub(crate) scans: Scans,
     pub(crate) shortages: Shortages,
     pub(crate) rebuilds: Rebuilds,
+    pub(crate) throttle: Throttle,
+    pub(crate) metrics: Metrics,
+    pub(crate) census: parking_lot::Mutex<Census>,
     roster: RwLock<Arc<Roster>>,
+    /// The generation of the registry that is on disk.
+    saved_registry: Mutex<u64>,
     replicas: RwLock<HashMap<RegionId, Arc<Replica>>>,
-    creating: Mutex<()>,
+    /// Held while a replica is being made.
+    creating: Mutex<Tombstones>,
     routes: RwLock<HashMap<TableId, Arc<Routes>>>,
 }
 
@@ -103,11 +128,20 @@ impl Host {
         let (cache_bytes, file_bytes) =
             (budget.cache_bytes(), LOG_FILE_BYTES_MAX.min(budget.log_bytes() / 2));
         let (log_failure, data, guard) = (failure.clone(), settings.data.clone(), disk.clone());
-        let (dropped, (store, saved), log, workload) = blocking(move || {
+        let (id, profile) = (settings.id, settings.profile());
+        let (registry, tombstones, dropped, (store, saved), log, workload) = blocking(move || {
             guard.survey()?;
             let disk: Arc<dyn Disk> = Arc::new(guard);
+            // It can be had again from the meta group. Nothing else is read until the format is known to be right.
+            let registry: Registry = Store::recall(&disk, REGISTRY_NAME).ok().flatten().unwrap_or_default();
+            registry.check_format(&profile).map_err(|error| NodeError::Failed(error.0))?;
+            if registry.has_removed(id) {
+                return Err(NodeError::Removed(id));
+            }
             let store = Store::open(disk.clone(), cache_bytes)?;
-            Ok::<_, NodeError>((
+            Ok((
+                registry,
+                Store::recall(&disk, TOMBSTONES_NAME)?.unwrap_or_default(),
                 store.0.dropped()?,
                 store,
                 Log::open(disk, file_bytes, move |error| drop(log_failure.raise(error)))?,
@@ -120,28 +154,37 @@ impl Host {
         }
         // A follower promises not to vote while its leader's lease runs, and forgets that when it restarts.
         let has_voted = saved.len() > 1 || log.vote(RegionId::META).is_some();
-        if has_voted && settings.connection.nodes.len() > 1 {
+        if has_voted && registry.nodes.len() != 1 {
             lease_expired.await;
         }
 
+        let router = Arc::new(Router::new(&settings.connection)?);
+        router.learn(registry.addresses());
         let host = Arc::new(Self {
-            id: settings.id,
+            id,
+            profile: settings.profile(),
+            http: settings.http,
+            is_stopping: false.into(),
             disk,
             store,
             log: Arc::new(log),
-            router: Arc::new(Router::new(&settings.connection)?),
+            router,
             budget,
             failure,
             workload,
             scans: Scans::new(),
             shortages: Shortages::default(),
             rebuilds: Rebuilds::default(),
-            roster: RwLock::default(),
+            throttle: Throttle::default(),
+            metrics: Metrics::new(settings.slow_query),
+            census: Default::default(),
+            saved_registry: Mutex::new(registry.generation),
+            roster: RwLock::new(Arc::new(Roster { registry: Arc::new(registry), ..Roster::default() })),
             replicas: RwLock::default(),
-            creating: Mutex::default(),
+            creating: Mutex::new(tombstones),
             routes: RwLock::default(),
         });
-        // No replica may replay a split until all those that exist are known.
+        // No replica may replay a split or a merge until all those that exist are known.
         let creating = host.creating.lock().await;
         for (state, rows) in saved {
             let saved: Saved = codec::decode(&state)?;
@@ -178,6 +221,31 @@ impl Host {
         replica.ok_or_else(|| self.absence(region))
     }
 
+    /// The same, but not before the node has started all that it has.
+    pub(crate) async fn replica_once_known(&self, region: RegionId) -> Result<Arc<Replica>, Refusal> {
+        let _creating = self.creating.lock().await;
+        self.replica(region)
+    }
+
+    /// Whether the node should be given replicas and leaders.
+    pub(crate) fn is_open(&self) -> bool {
+        self.room() == Room::Ample && !self.is_stopping.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn registry(&self) -> Arc<Registry> {
+        self.roster.read().registry.clone()
+    }
+
+    /// Saves the registry if it has changed. On a full disk, a later call does.
+    pub(crate) async fn save_registry(self: &Arc<Self>) {
+        let mut saved = self.saved_registry.lock().await;
+        let (host, registry) = (self.clone(), self.registry());
+        let generation = registry.generation;
+        if generation > *saved && blocking(move || host.store.note(REGISTRY_NAME, &registry)).await.is_ok() {
+            *saved = generation;
+        }
+    }
+
     pub(crate) fn roster(&self) -> Arc<Roster> {
         self.roster.read().clone()
     }
@@ -186,6 +254,7 @@ impl Host {
         let mut roster = self.roster.write();
         if let Some(news) = news.filter(|news| news.generation > roster.generation) {
             self.routes.write().retain(|&table, _| news.check_exists(table).is_ok());
+            self.router.learn(news.registry.addresses());
             *roster = Arc::new(news);
         }
     }
@@ -198,11 +267,12 @@ impl Host {
             .ok_or(Refusal::NoReplica)
     }
 
-    /// Makes and starts a replica, unless its region has one here, even one that is lost.
+    /// Makes and starts a replica, unless its region has one here, even one that is lost, or had this one.
     pub(crate) async fn create(self: &Arc<Self>, saved: Saved, mut rows: RowSet) -> Result<(), NodeError> {
-        let _creating = self.creating.lock().await;
+        let tombstones = self.creating.lock().await;
         let is_lost = self.rebuilds.lost.lock().contains_key(&saved.region.id);
-        if is_lost || self.replica(saved.region.id).is_ok() {
+        let removed = tombstones.get(&saved.region.id).map(|&(_, replica)| replica);
+        if is_lost || saved.region.replica_on(self.id) <= removed || self.replica(saved.region.id).is_ok() {
             return Ok(());
         }
         let host = self.clone();
@@ -219,6 +289,35 @@ impl Host {
         started.await.map_err(|error| self.failure.raise_unless_full(error))
     }
 
+    /// Destroys a replica that has left its region, or whose region was merged away.
+    pub(crate) async fn remove(self: &Arc<Self>, replica: Arc<Replica>) -> Result<(), NodeError> {
+        let own = Address { region: replica.region, replica: *replica.raft.node_id() };
+        self.bury(own, replica.state.view().region.table).await?;
+        self.destroy(replica).await
+    }
+
+    /// The same for one whose manifest is lost, and whose id is at most that of `last`.
+    pub(crate) async fn remove_lost(self: &Arc<Self>, last: Address) -> Result<(), NodeError> {
+        let (host, region) = (self.clone(), last.region);
+        let _restoring = self.rebuilds.restoring.lock().await;
+        if self.rebuilds.lost.lock().contains_key(&region) {
+            self.bury(last, TableId::default()).await?;
+            blocking(move || host.store.mark_dropped(region)).await?;
+            self.forget(region).await?;
+            self.rebuilds.lost.lock().remove(&region);
+        }
+        Ok(())
+    }
+
+    async fn bury(self: &Arc<Self>, replica: Address, table: TableId) -> Result<(), NodeError> {
+        let (mut tombstones, roster) = (self.creating.lock().await, self.roster());
+        tombstones.retain(|_, (table, _)| roster.check_exists(*table).is_ok());
+        tombstones.insert(replica.region, (table, replica.replica));
+        let (host, copy) = (self.clone(), tombstones.clone());
+        let noted = blocking(move || host.store.note(TOMBSTONES_NAME, &copy)).await;
+        noted.map_err(|error| self.failure.raise_unless_full(error))
+    }
+
     /// Stops a replica and removes all that it has. It is listed until then, so that none is made in its place.
     pub(crate) async fn destroy(self: &Arc<Self>, replica: Arc<Replica>) -> Result<(), NodeError> {
         let host = self.clone();
@@ -228,20 +327,20 @@ impl Host {
                 return Ok(());
             }
             replica.stop().await;
-            let (own, region) = (host.clone(), replica.region);
-            let mark = || {
-                let own = own.clone();
-                blocking(move || own.store.mark_dropped(region))
+            let region = replica.region;
+            let erase = || async {
+                let own = host.clone();
+                blocking(move || own.store.mark_dropped(region)).await?;
+                // The log may be waiting for the very space that the replica's files take.
+                replica.state.release();
+                host.forget(region).await
             };
-            while let Err(error) = mark().await {
+            while let Err(error) = erase().await {
                 match host.failure.raise_unless_full(error) {
                     NodeError::Full(_) => tokio::time::sleep(FULL_DISK_PAUSE).await,
                     fault => return Err(fault),
                 }
             }
-            // The log may be waiting for the very space that the replica's files take.
-            replica.state.release();
-            host.forget(region).await?;
             host.replicas.write().remove(&region);
             tracing::info!("region {region} was removed");
             Ok(())
@@ -270,12 +369,15 @@ impl Host {
         Ok(())
     }
 
-    /// Adds to a refusal for a changed region the regions that follow it here, which took over its keys.
+    /// Adds to a refusal for a changed region the regions here that may have taken over its keys.
     pub(crate) fn with_hints(&self, refusal: Refusal) -> Refusal {
         let Refusal::Moved(regions) = &refusal else { return refusal };
         let Some(region) = regions.first() else { return refusal };
         let mut later = self.siblings(region);
-        later.retain(|other| other.span.start > region.span.start);
+        later.retain(|other| {
+            other.span.start > region.span.start
+                || other.epoch > region.epoch && other.span.covers(&region.span)
+        });
         later.sort_by(|a, b| a.span.start.cmp(&b.span.start));
         Refusal::Moved(regions.iter().cloned().chain(later).take(HINTS_MAX).collect())
     }

@@ -4,8 +4,8 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use ninecell_model::limits::{WRITE_BYTES_MAX, WRITE_ROWS_MAX};
-use ninecell_model::wire::{Change, Refusal, RequestId, Write};
-use ninecell_model::{Batch, Column, InputError, RegionKind, Schema, Time, Version, invalid};
+use ninecell_model::wire::{Change, Refusal, Write};
+use ninecell_model::{Batch, Column, InputError, RegionKind, Schema, Span, Time, Version, invalid};
 use ninecell_query::{Meter, Stop};
 use ninecell_store::RowSet;
 use serde::{Deserialize, Serialize};
@@ -79,7 +79,9 @@ impl Ledger {
                 let recalled =
                     is_named.then(|| self.sessions.recall(write.request, write.first_slot, rows.len()));
                 recalled.flatten().unwrap_or_else(|| {
-                    if is_named && !requests.insert((write.request.session, write.request.sequence)) {
+                    if is_named
+                        && !requests.insert((write.request.session, write.request.sequence, write.first_slot))
+                    {
                         return Err(Refusal::Busy("the write is being applied already".into()));
                     }
                     accepted.push(Accepted { place, write, rows });
@@ -128,8 +130,17 @@ impl Ledger {
         !self.pending.is_empty() || self.departed.has_lapsed(now)
     }
 
-    pub(crate) fn has_applied(&self, request: RequestId) -> bool {
-        self.sessions.recall(request, 0, 0).is_some()
+    pub(crate) fn has_applied(&self, write: &Write) -> bool {
+        self.sessions.recall(write.request, write.first_slot, 0).is_some()
+    }
+
+    /// Takes in the ledger of the region that follows. Neither has anything pending.
+    pub(crate) fn absorb(&mut self, right: Self, spans: [&Span; 2]) {
+        // No snapshot from before the merge can have this version.
+        self.version = self.version.max(right.version).next();
+        self.now = self.now.max(right.now);
+        self.sessions.absorb(right.sessions);
+        self.departed = Departed::joined([(&self.departed, spans[0]), (&right.departed, spans[1])], self.now);
     }
 
     pub(crate) fn forget_through(&mut self, delivered: Version) {

@@ -1,29 +1,40 @@
 //! One node: its regions as Raft groups, and the calls that it answers.
 //!
 //! Each operation has a file that follows it from the request to its effect on every replica: `write`
-//! and then `delivery`, `read` with its `history`, `expiry`, `split`, `meta` and then `roster`, `snapshot`,
-//! `rebuild`, `check`. `raft` adapts the store and the network to openraft, `space` deals with full disks, and
-//! `upkeep` is the rest of what happens without a request.
+//! and then `delivery`, `read` with its `history`, `expiry`, `split`, `merge`, `moves`, `meta` and then `roster`,
+//! `admin`, `snapshot`, `rebuild`, `check`, `dump`. `raft` adapts the store and the network to openraft, and `space`
+//! deals with full disks. Each node's `pulse` goes into the `census`, from which `placement` decides what the
+//! `steward` does. `upkeep` is the rest of what happens without a request.
 
+mod admin;
 mod budget;
 mod catalog;
+mod census;
 mod check;
 mod checkpoint;
 mod delivery;
 mod departed;
 mod draft;
+mod dump;
 mod expiry;
+mod folder;
 mod group_commit;
 mod history;
 mod host;
 mod ledger;
+mod load;
+mod merge;
 mod meta;
+mod metrics;
+mod moves;
 mod pace;
 mod placement;
 mod protocol;
+mod pulse;
 mod raft;
 mod read;
 mod rebuild;
+mod registry;
 mod replica;
 mod roster;
 mod scans;
@@ -33,6 +44,7 @@ mod snapshot;
 mod space;
 mod split;
 mod state;
+mod steward;
 #[cfg(test)]
 mod tests;
 mod upkeep;
@@ -40,19 +52,25 @@ mod workload;
 mod write;
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use ninecell_client::Connection;
-use ninecell_model::{NodeId, RegionId};
-use ninecell_net::{Server, Service};
-use ninecell_store::{Disk, Folder, RowSet, Store, StoreError};
+use ninecell_client::routing::{Renew, Retry};
+use ninecell_model::admin::Profile;
+use ninecell_model::{NodeId, Time};
+use ninecell_net::{Credentials, Server, Service};
+use ninecell_store::{Disk, Folder, Store, StoreError};
+use tokio::sync::Mutex;
 use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 
-use crate::catalog::Catalog;
+pub use crate::folder::{Founding, is_vacant, prepare, reissue};
 use crate::host::Host;
-use crate::state::{Role, Saved};
+use crate::replica::{Replica, SUCCESSOR_LAG_MAX};
 
 /// Why a node could not start, or had to stop.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -63,6 +81,9 @@ pub enum NodeError {
     /// A file is not as it was written. A running node rebuilds the replica.
     #[error("{0}")]
     Damaged(String),
+    /// The node is no longer part of its cluster.
+    #[error("node {0} was removed from its cluster, and can never return; its folder can be deleted")]
+    Removed(NodeId),
     /// Anything else.
     #[error("{0}")]
     Failed(String),
@@ -102,13 +123,34 @@ pub struct Settings {
     pub id: NodeId,
     /// The UDP address to bind.
     pub listen: SocketAddr,
-    /// The data folder, which [`found`] prepared.
+    /// The data folder, which a [`Founding`] or [`prepare`] made.
     pub data: PathBuf,
     /// The budget for cached blocks, fresh rows and the log's tail. At least [`MEMORY_BYTES_MIN`].
     pub memory_bytes: usize,
-    /// Every node's address, and this node's own credentials.
+    /// The addresses of this node and of some others, and its own credentials.
     pub connection: Connection,
+    /// Nodes that can fail together name the same zone.
+    pub zone: Option<String>,
+    /// Where its process serves health and metrics.
+    pub http: Option<SocketAddr>,
+    /// A search that takes this long is logged.
+    pub slow_query: Duration,
 }
+
+impl Settings {
+    fn profile(&self) -> Profile {
+        let own = self.connection.nodes.iter().find(|node| node.id == self.id);
+        Profile::new(
+            own.map_or_else(|| self.listen.to_string(), |own| own.address.clone()),
+            self.zone.clone(),
+        )
+    }
+}
+
+/// How long a node that is stopping waits for others to take over its regions.
+const HANDOVER_TIME: Duration = Duration::from_secs(3);
+const HANDOVER_POLL: Duration = Duration::from_millis(20);
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A node stops if one call to its disk takes longer than this.
 const DISK_DEADLINE: Duration = Duration::from_secs(20);
@@ -116,26 +158,11 @@ const DISK_DEADLINE: Duration = Duration::from_secs(20);
 /// The smallest memory budget.
 pub const MEMORY_BYTES_MIN: usize = 16 << 20;
 
-/// Prepares the data folder of node `id` of a new cluster. The folder must not hold a node already.
-pub fn found(data: &Path, id: NodeId, founders: &[NodeId]) -> Result<(), NodeError> {
-    found_on(Arc::new(Folder::create(data)?), id, founders)
-}
-
-fn found_on(disk: Arc<dyn Disk>, id: NodeId, founders: &[NodeId]) -> Result<(), NodeError> {
-    let (store, _) = Store::open(disk, 0)?;
-    let region = placement::meta_region(founders);
-    if region.replica_on(id).is_some() {
-        let saved = Saved::seed(region, None, Role::Meta(Catalog::new(founders)));
-        store.save(RegionId::META, saved.encode(), &RowSet::default())?;
-    }
-    Ok(store.sign(id)?)
-}
-
 /// A running node.
 pub struct Node {
     host: Arc<Host>,
     server: Arc<Server>,
-    tasks: JoinSet<()>,
+    tasks: Mutex<JoinSet<()>>,
 }
 
 impl Node {
@@ -168,14 +195,15 @@ impl Node {
             None => {
                 return Err(NodeError::Failed(format!(
                     "{folder} holds no node's data. A node that has lost its data cannot return under its old id, \
-                     as it would forget its votes and the writes that it acknowledged"
+                     as it would forget its votes and the writes that it acknowledged. `ninecell node join` \
+                     readmits its host"
                 )));
             }
         }
         let server = Arc::new(Server::bind(settings.listen, &settings.connection.credentials)?);
         let host = Host::open(&settings, disk, deadline).await?;
         let service: Arc<dyn Service> = host.clone();
-        host.router.network().set_local(settings.id.0, Arc::downgrade(&service));
+        host.router.network().set_local(Arc::downgrade(&service));
 
         let mut tasks = JoinSet::new();
         let serving = server.clone();
@@ -184,13 +212,15 @@ impl Node {
         tasks.spawn(roster::keep_polling(host.clone()));
         tasks.spawn(space::keep_watching(host.clone()));
         tasks.spawn(rebuild::run(host.clone()));
+        tasks.spawn(pulse::keep_reporting(host.clone()));
+        tasks.spawn(steward::run(host.clone()));
         tracing::info!(
             "node {} is listening on {}, with {} replicas",
             host.id,
             settings.listen,
             host.replicas().len()
         );
-        Ok(Self { host, server, tasks })
+        Ok(Self { host, server, tasks: Mutex::new(tasks) })
     }
 
     /// Waits for a fault after which the node must not go on, such as a failed write to disk.
@@ -198,10 +228,61 @@ impl Node {
         self.host.failure.wait().await
     }
 
+    /// What keeps the node from being ready, if anything does. It is ready when another could stop without harm.
+    pub fn obstacle(&self) -> Option<String> {
+        let status = metrics::status(&self.host);
+        if self.host.is_stopping.load(Ordering::Relaxed) {
+            Some("the node is stopping".into())
+        } else if self.host.roster().generation == 0 {
+            Some("the node has not reached the meta group".into())
+        } else {
+            let unfit = status.behind + status.damaged;
+            (unfit > 0).then(|| format!("{unfit} of {} replicas are behind or damaged", status.replicas))
+        }
+    }
+
+    /// The node's metrics, in the OpenMetrics text format.
+    pub async fn metrics(&self) -> String {
+        metrics::render(&self.host).await
+    }
+
+    /// Gets new credentials, if two thirds of their time have passed or the policy has become stricter.
+    pub async fn renewal(&self) -> Option<Result<Credentials, NodeError>> {
+        let (router, lifetime) = (&self.host.router, self.host.registry().policy.node_lifetime);
+        let remaining = Time::from(router.network().holder().expires).remaining();
+        if (lifetime / 3..2 * lifetime).contains(&remaining) {
+            return None;
+        }
+        Some(router.ask_meta(&Renew(None), &mut Retry::new(RENEWAL_TIMEOUT)).await.map_err(NodeError::from))
+    }
+
+    /// Goes on with other credentials. No call is disturbed.
+    pub fn set_credentials(&self, credentials: &Credentials) -> Result<(), NodeError> {
+        self.server.set_credentials(credentials)?;
+        Ok(self.host.router.network().set_credentials(credentials)?)
+    }
+
+    /// Lets other nodes lead its regions, as far as any can, so that callers need not wait for elections.
+    pub async fn hand_over(&self) {
+        self.host.is_stopping.store(true, Ordering::Relaxed);
+        let give_up = async |replica: Arc<Replica>| {
+            let successors: Vec<_> = replica.state.view().region.lasting().collect();
+            // One that is behind is better than an election, as it is caught up before it takes over.
+            while replica.raft.is_leader()
+                && (replica.hand_over(successors.clone(), SUCCESSOR_LAG_MAX).await
+                    || replica.hand_over(successors.clone(), u32::MAX.into()).await)
+            {
+                sleep(HANDOVER_POLL).await;
+            }
+        };
+        let _ = timeout(HANDOVER_TIME, join_all(self.host.replicas().into_iter().map(give_up))).await;
+    }
+
     /// Stops the node. Nothing is lost if the process is killed instead.
-    pub async fn stop(mut self) {
-        self.tasks.shutdown().await;
+    pub async fn stop(&self) {
+        self.tasks.lock().await.shutdown().await;
         tokio::join!(self.server.close(), self.host.close());
-        pace::blocking(move || self.host.workload.save()).await;
+        let host = self.host.clone();
+        pace::blocking(move || host.workload.save()).await;
     }
 }

@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use ninecell_client::routing::Retry;
+use ninecell_model::admin::{Health, ListNodes};
+use ninecell_model::limits::{ROW_BYTES_MAX, SPREAD_MAX};
 use ninecell_model::wire::{AlterTable, CreateTable, Describe, Description, DropTable, Refusal};
-use ninecell_model::{Region, RegionId, RegionKind, Replica, Table, TableId, TableMap};
+use ninecell_model::{Region, RegionId, RegionKind, Replica, Table, TableId, TableMap, invalid};
 use ninecell_store::{Room, RowSet};
 
 use crate::catalog::Catalog;
+use crate::census::Census;
 use crate::host::Host;
 use crate::placement;
 use crate::protocol::{Allocate, Applied, Command, Effect, MetaCommand, Nudge, Poll, Report, Seed};
@@ -19,16 +22,27 @@ use crate::state::{Role, Saved};
 const REPORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Reads the catalog as of now, if this node leads the meta group.
-async fn read<T>(host: &Host, read: impl FnOnce(&Catalog) -> Result<T, Refusal>) -> Result<T, Refusal> {
+pub(crate) async fn read<T>(
+    host: &Host,
+    read: impl FnOnce(&Catalog) -> Result<T, Refusal>,
+) -> Result<T, Refusal> {
+    survey(host, |catalog, _| read(catalog)).await
+}
+
+/// The same, with what the nodes have reported.
+pub(crate) async fn survey<T>(
+    host: &Host,
+    read: impl FnOnce(&Catalog, &mut Census) -> Result<T, Refusal>,
+) -> Result<T, Refusal> {
     let replica = host.replica(RegionId::META)?;
-    replica.lead().await?;
+    let (_, term) = replica.lead_in_term().await?;
     match &replica.state.book.lock().await.role {
-        Role::Meta(catalog) => read(catalog),
+        Role::Meta(catalog) => read(catalog, host.census.lock().as_of(term, &replica.state.view().region)),
         _ => Err(Refusal::NoReplica),
     }
 }
 
-async fn propose(host: &Host, command: MetaCommand) -> Applied {
+pub(crate) async fn propose(host: &Host, command: MetaCommand) -> Applied {
     host.replica(RegionId::META)?.propose(&Command::Meta(command)).await
 }
 
@@ -55,10 +69,22 @@ fn description(host: &Host, map: &TableMap) -> Description {
 
 pub(crate) async fn create_table(host: &Host, request: CreateTable) -> Result<Description, Refusal> {
     Table::check_name(&request.name)?;
-    let place = |catalog: &Catalog| {
-        Ok(placement::first_regions(&request.schema, &catalog.nodes, catalog.maps().count()))
+    if request.spread.len() > SPREAD_MAX || request.spread.iter().any(|key| key.tail.len() > ROW_BYTES_MAX) {
+        return Err(invalid!("a new table is spread at no more than {SPREAD_MAX} of its row keys").into());
+    }
+    let look = |catalog: &Catalog, census: &mut Census| {
+        Ok((census.sites(&catalog.registry), census.is_complete(), catalog.maps().count()))
     };
-    let regions = read(host, place).await?;
+    let (mut sites, is_complete, tables) = survey(host, look).await?;
+    // A new leader calls the nodes that have not had the time to report.
+    let unheard =
+        sites.iter_mut().filter(|site| !is_complete && site.health != Health::Up).map(async |site| {
+            if host.router.ask(site.id, &ListNodes).await.is_ok() {
+                site.health = Health::Up;
+            }
+        });
+    join_all(unheard.collect::<Vec<_>>()).await;
+    let regions = placement::first_regions(&request.schema, &request.spread, &sites, tables);
     // A retry whose first attempt has created the table must get its answer.
     if read(host, |catalog| Ok(catalog.by_name(&request.name).is_err())).await? {
         host.check_room(&regions, Room::Ample)?;
@@ -81,14 +107,19 @@ pub(crate) async fn drop_table(host: &Host, request: DropTable) -> Result<(), Re
 }
 
 async fn change_table(host: &Host, command: MetaCommand) -> Result<TableId, Refusal> {
+    propose_named(host, command).await.map(TableId)
+}
+
+/// Returns the number of the table, the node or the grant that `command` makes or changes.
+pub(crate) async fn propose_named(host: &Host, command: MetaCommand) -> Result<u64, Refusal> {
     match propose(host, command).await? {
-        Effect::Table(table) => Ok(table),
-        other => unreachable!("a change to a table was applied as {other:?}"),
+        Effect::Named(number) => Ok(number),
+        other => unreachable!("a named request was applied as {other:?}"),
     }
 }
 
 /// A node that does not hear this finds out with its next poll.
-async fn nudge_all(host: &Host) {
+pub(crate) async fn nudge_all(host: &Host) {
     join_all(host.router.nodes().map(|node| host.router.ask(node, &Nudge)).collect::<Vec<_>>()).await;
 }
 

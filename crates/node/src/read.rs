@@ -2,18 +2,19 @@
 
 use std::cell::OnceCell;
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures_util::future::join_all;
 use ninecell_model::limits::GET_IDS_MAX;
-use ninecell_model::wire::{Found, Get, Inspect, Measure, Plan, Refusal, RegionStatus, Search, Sizes};
-use ninecell_model::{Batch, RegionId, RegionKind, Span, invalid};
+use ninecell_model::wire::{Found, Get, Goal, Inspect, Measure, Plan, Refusal, RegionStatus, Search, Sizes};
+use ninecell_model::{Batch, Key, RegionId, RegionKind, Span, invalid};
 use ninecell_query::{Coprocessor, Meter, Pace, Stop, usage};
 use ninecell_store::RowSet;
 
-use crate::expiry;
 use crate::host::Host;
 use crate::pace::blocking;
 use crate::state::{State, View};
+use crate::{expiry, split};
 
 /// Once a reply passes this size or about a second's work, its remaining spans are left for another request.
 const REPLY_BYTES: usize = 8 << 20;
@@ -34,24 +35,28 @@ pub(crate) async fn search(
     search: Search,
     bytes: usize,
 ) -> Result<Vec<Result<Found, Refusal>>, Refusal> {
+    let began = Instant::now();
     let targets = match search.targets.as_slice() {
         [only] => vec![target(host, &search, only).await],
         all => join_all(all.iter().map(|own| target(host, &search, own)).collect::<Vec<_>>()).await,
     };
-    let first = targets.first().filter(|_| search.is_first).and_then(|target| target.as_ref().ok());
-    let (counted, plan) = (first.and_then(|target| target.view.table.clone()), search.plan.clone());
-    let results = host.scans.run(bytes, move |meter| search_all(&search, &targets, meter)).await?;
-    if let (Some(table), Some(Ok(_))) = (counted, results.first()) {
-        host.workload.record(table.id, usage(&plan, &table.schema));
+    let table = targets.iter().flatten().find_map(|target| target.view.table.clone());
+    let (plan, is_first) = (search.plan.clone(), search.is_first);
+    let results = host.scans.run(bytes, move |meter| search_all(&search, &targets, meter)).await;
+    if let Some(table) = table {
+        host.metrics.note_search(&table, &plan, &results, began.elapsed());
+        if is_first && matches!(results.as_deref(), Ok([Ok(_), ..])) {
+            host.workload.record(table.id, usage(&plan, &table.schema));
+        }
     }
-    Ok(results)
+    results
 }
 
 async fn target(host: &Host, search: &Search, (region, span): &(RegionId, Span)) -> Result<Target, Refusal> {
     let replica = host.replica(*region)?;
     let state = replica.state.clone();
     // Pinned rows never change, so any replica may serve them.
-    let pinned = search.snapshot.as_ref().and_then(|snapshot| state.history.pinned(snapshot));
+    let pinned = search.snapshot.as_ref().and_then(|snapshot| state.history.pinned(snapshot.id, span));
     let view = match pinned.as_ref().map(|_| state.view()).filter(|view| view.has(search.revision)) {
         Some(view) => view,
         None => replica.lead_at(search.revision).await?,
@@ -60,6 +65,10 @@ async fn target(host: &Host, search: &Search, (region, span): &(RegionId, Span))
         return Err(invalid!("a search goes to row regions").into());
     }
     if view.region.span.covers(span) {
+        state.load.note(1, 0, |_| match search.plan.goal {
+            Goal::Nearest { point, .. } => Some(Key::first_of(point.geohash())),
+            _ => (*span != view.region.span).then(|| span.start.clone()),
+        });
         Ok(Target { state, view, pinned })
     } else {
         Err(host.with_hints(view.moved()))
@@ -118,7 +127,8 @@ fn search_all(
 }
 
 pub(crate) async fn get(host: &Host, get: Get) -> Result<(Vec<u32>, Batch), Refusal> {
-    let view = host.replica(get.route.region)?.lead_at(get.revision).await?;
+    let replica = host.replica(get.route.region)?;
+    let view = replica.lead_at(get.revision).await?;
     view.check(get.route)?;
     let schema = view.schema()?;
     schema.check_types(&get.ids, schema.primary_key())?;
@@ -128,6 +138,7 @@ pub(crate) async fn get(host: &Host, get: Get) -> Result<(Vec<u32>, Batch), Refu
     let (ids, columns) = (schema.with_id_keys(get.ids), schema.column_ids());
     let order = ids.keys().order();
     let sorted = ids.take(&order);
+    replica.state.load.note(1, 0, |pick| Some(ids.keys().get(pick.checked_rem(ids.len())?).to_key()));
     let work = host.scans.run(0, move |meter| {
         let schema = view.schema().expect("the view was checked");
         let mut scan = view.rows.scan(meter).of(schema);
@@ -149,11 +160,11 @@ pub(crate) async fn inspect(host: &Host, Inspect(route, revision): Inspect) -> R
     view.check(route)?;
     let leader = host.id;
     blocking(move || {
-        let (schema, middle) = (view.schema()?, view.rows.scan(&Meter::new(Pace::Sweeping)).middle()?);
         Ok(RegionStatus {
             rows: view.rows.live() as u64,
-            median: middle.map(|[previous, key]| schema.separator(view.region.kind, &previous, &key)),
-            rows_to_regroup: view.rows.to_regroup(schema) as u64,
+            bytes: view.rows.stored_bytes(),
+            median: split::median(&view)?,
+            rows_to_regroup: view.rows.to_regroup(view.schema()?) as u64,
             leader,
         })
     })

@@ -19,11 +19,11 @@ use std::time::Duration;
 use ninecell_model::wire::Refusal;
 use ninecell_model::{NodeId, RegionId, codec};
 use ninecell_net::Lane;
-use ninecell_store::{Effort, Manifest};
+use ninecell_store::Manifest;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::checkpoint::{self, Checkpoint};
+use crate::checkpoint::Checkpoint;
 use crate::host::Host;
 use crate::pace::blocking;
 use crate::protocol::{Lend, Restore};
@@ -41,7 +41,7 @@ pub(crate) struct Rebuilds {
     /// The replicas of which no peer had a sound copy when they were last asked.
     hopeless: Mutex<BTreeSet<RegionId>>,
     current: Mutex<Option<RegionId>>,
-    restoring: tokio::sync::Mutex<()>,
+    pub(crate) restoring: tokio::sync::Mutex<()>,
 }
 
 impl Rebuilds {
@@ -136,9 +136,10 @@ pub(crate) async fn lend(host: &Host, Lend { region, to, through }: Lend) -> Res
     if replica.applied().is_none() || replica.applied() < through {
         return Err(Refusal::Busy(format!("node {} is behind", host.id)));
     }
-    if replica.state.checkpoint.read().applied < through {
-        checkpoint::save(&replica.state, Effort::Flush).await?;
-        let _ = replica.raft.trigger().snapshot().await;
+    // The other may be stuck at a merge that it cannot make.
+    let saved = replica.state.checkpoint.read().clone();
+    if saved.applied < through || saved.epoch < replica.state.view().region.epoch {
+        replica.flush().await?;
     }
     let checkpoint = replica.state.checkpoint.read().clone();
     // A retired replica's checkpoint may be without its rows, so the order of these two matters.
@@ -156,13 +157,17 @@ pub(crate) async fn restore(host: &Arc<Host>, Restore { from, manifest }: Restor
     if host.damage(region).is_empty() {
         return Ok(());
     }
+    let own = saved.region.replica_on(host.id).ok_or(Refusal::NoReplica)?;
+    if host.replica(region).is_ok_and(|old| *old.raft.node_id() != own) {
+        return Err(Refusal::Busy("the copy is for another replica".into()));
+    }
     let copy = Arc::new(Checkpoint::new(&saved, snapshot::fetch(host, from, manifest).await?));
 
     let old = host.replica(region).ok();
     match &old {
         Some(old) if old.state.retire().await => old.stop().await,
         None if host.rebuilds.lost.lock().contains_key(&region) => {}
-        // The table has been dropped meanwhile.
+        // It has been removed meanwhile.
         _ => return Ok(()),
     }
     let (own, saving) = (host.clone(), copy.clone());

@@ -1,31 +1,37 @@
 //! A running replica: its state, and the Raft group that changes it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use ninecell_model::wire::Refusal;
 use ninecell_model::{NodeId, RegionId, ReplicaId};
-use ninecell_store::{Position, Room, RowSet};
+use ninecell_store::{Effort, Position, RowSet};
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::ForwardToLeader;
-use openraft::{LinearizerOption, RaftMetrics};
+use openraft::{Instant as _, LinearizerOption, RaftMetrics};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::NodeError;
 use crate::expiry::Reaper;
 use crate::group_commit::Queue;
 use crate::host::Host;
-use crate::protocol::{Applied, Command, Deliver};
+use crate::moves::Watch;
+use crate::protocol::{Address, Applied, Command, Deliver, Progress, Reached};
 use crate::raft::{self, LEASE, LogStore, Machine, Peers, Proposal, Raft, Types};
 use crate::state::{Saved, State, View};
 use crate::write::Writer;
+use crate::{NodeError, checkpoint};
 
 /// A leader that is cut off would otherwise keep its callers waiting for ever.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 const CAMPAIGN_TIME: Duration = Duration::from_millis(400);
 const CAMPAIGN_PAUSE: Duration = Duration::from_millis(20);
+const TOUCH_TIME: Duration = Duration::from_secs(1);
+const CURRENT_LAG_MAX: u64 = 64;
+/// While writes go on, leadership goes to a replica that has no more than this many entries left to apply.
+pub(crate) const SUCCESSOR_LAG_MAX: u64 = 16;
 
 pub(crate) struct Replica {
     pub(crate) region: RegionId,
@@ -38,6 +44,8 @@ pub(crate) struct Replica {
     pub(crate) deliveries: Queue<Deliver, ()>,
     /// Held while a snapshot is being fetched.
     pub(crate) receiving: Mutex<()>,
+    /// Held by whoever takes a move or a merge further.
+    pub(crate) reshaping: Mutex<Watch>,
 }
 
 impl Replica {
@@ -67,6 +75,7 @@ impl Replica {
                 reaper: Mutex::default(),
                 deliveries: Queue::default(),
                 receiving: Mutex::default(),
+                reshaping: Mutex::default(),
             }))
         })
     }
@@ -91,10 +100,13 @@ impl Replica {
             return Err(Refusal::Busy(damage.clone()));
         }
         match barrier.try_await_ready(&self.raft, Some(COMMIT_TIMEOUT)).await {
-            // A retired replica's view is empty, so the order of these two matters.
-            Ok(Ok(_)) => {
-                Some((self.state.view(), term)).filter(|_| !self.state.is_retired()).ok_or(Refusal::NoReplica)
-            }
+            // A retired replica's view is empty, so the view must be taken first.
+            Ok(Ok(_)) => match self.state.view() {
+                _ if self.state.is_retired() => Err(Refusal::NoReplica),
+                // Its keys may be served by its neighbour already.
+                view if view.is_frozen() => Err(view.moved()),
+                view => Ok((view, term)),
+            },
             Ok(Err(_)) => Err(Refusal::Busy(format!("region {} is catching up with its log", self.region))),
             Err(_) => Err(Refusal::NotLeader(None)),
         }
@@ -116,6 +128,14 @@ impl Replica {
         }
     }
 
+    /// Waits until all that is in its log by now has been applied.
+    pub(crate) async fn apply_proposed(&self, patience: Duration) -> Result<(), Refusal> {
+        let proposed = self.metrics(|metrics| metrics.last_log_index);
+        let applied =
+            self.raft.wait(Some(patience)).applied_index_at_least(proposed, "earlier proposals").await;
+        applied.map(drop).map_err(|_| Refusal::Busy(format!("region {} is slow to commit", self.region)))
+    }
+
     /// Stands for election until there is a leader, which spares a new region an election timeout.
     pub(crate) async fn campaign(&self) {
         let end = Instant::now() + CAMPAIGN_TIME;
@@ -128,9 +148,70 @@ impl Replica {
         }
     }
 
-    /// Whether the replica has sound files and room for more. If not, it should not lead.
+    /// Whether the replica has sound files, room for more, and a node that will stay. If not, it should not lead.
     pub(crate) fn is_fit(&self) -> bool {
-        self.state.host.room() == Room::Ample && !self.state.is_damaged()
+        self.state.host.is_open() && !self.state.is_damaged()
+    }
+
+    /// Whether it has lately heard from its leader, or as the leader from a majority.
+    pub(crate) fn is_in_touch(&self) -> bool {
+        let heard = self.metrics(|metrics| match metrics.state.is_leader() {
+            true => metrics.last_quorum_acked,
+            false => metrics.last_leader_contact,
+        });
+        let is_alone = || self.raft.is_leader() && self.voters().len() == 1;
+        heard.is_some_and(|heard| heard.into_inner().elapsed() < TOUCH_TIME) || is_alone()
+    }
+
+    /// Whether it could serve a failover at once.
+    pub(crate) fn is_current(&self) -> bool {
+        let committed = self.metrics(|metrics| metrics.cluster_committed.map(|id| id.index));
+        let is_near =
+            |applied: Position| committed.is_some_and(|last| applied.index + CURRENT_LAG_MAX >= last);
+        self.is_in_touch() && self.applied().is_some_and(is_near)
+    }
+
+    /// Those that vote under the latest membership in its log.
+    pub(crate) fn voters(&self) -> BTreeSet<ReplicaId> {
+        self.metrics(|metrics| metrics.membership_config.voter_ids().collect())
+    }
+
+    pub(crate) fn reached(&self) -> Reached {
+        Reached {
+            applied: self.applied(),
+            is_fit: self.is_fit(),
+            is_receiving: self.receiving.try_lock().is_err(),
+        }
+    }
+
+    /// Steps down in favour of the first of `successors` that votes, is fit to lead and has caught up.
+    pub(crate) async fn hand_over(
+        &self,
+        successors: impl IntoIterator<Item = ninecell_model::Replica>,
+        lag_max: u64,
+    ) -> bool {
+        let (host, voters) = (&self.state.host, self.voters());
+        for successor in successors {
+            if successor.node == host.id || !voters.contains(&successor.id) {
+                continue;
+            }
+            let own = self.applied().map_or(0, |applied| applied.index);
+            let to = Address { region: self.region, replica: successor.id };
+            if let Ok(Reached { applied: Some(theirs), is_fit: true, .. }) =
+                host.router.ask(successor.node, &Progress(to)).await
+                && theirs.index + lag_max >= own
+            {
+                return self.raft.trigger().transfer_leader(successor.id).await.is_ok();
+            }
+        }
+        false
+    }
+
+    /// Saves the replica as it is now, so that a restart or a snapshot has no less.
+    pub(crate) async fn flush(&self) -> Result<(), NodeError> {
+        checkpoint::save(&self.state, Effort::Flush).await?;
+        let _ = self.raft.trigger().snapshot().await;
+        Ok(())
     }
 
     /// The node that this replica believes to lead.

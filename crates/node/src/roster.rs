@@ -1,6 +1,6 @@
-//! How a change to a table gets from the meta group to its regions.
+//! How a change to a table or to the registry gets from the meta group to the nodes and regions.
 //!
-//! Each node polls the meta group for the tables, and at once when it is nudged. So a change that has
+//! Each node polls the meta group for both, and at once when it is nudged. So a change that has
 //! committed is carried out whoever crashes, and by a node that was away too.
 //!
 //! - A region's leader logs a later revision, so that all replicas take it on at one position. A request
@@ -20,18 +20,20 @@ use tokio::time::sleep;
 
 use crate::host::Host;
 use crate::protocol::{Command, Poll};
+use crate::registry::Registry;
 use crate::replica::Replica;
 use crate::state::View;
 
 const POLL_PAUSE: Duration = Duration::from_secs(1);
 const POLL_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The tables, as the meta group had them at one time.
+/// The tables and the registry, as the meta group had them at one time.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Roster {
     pub(crate) generation: u64,
     pub(crate) last_table: TableId,
     pub(crate) tables: HashMap<TableId, Arc<Table>>,
+    pub(crate) registry: Arc<Registry>,
 }
 
 impl Roster {
@@ -54,6 +56,7 @@ pub(crate) async fn keep_polling(host: Arc<Host>) {
 pub(crate) async fn poll(host: &Arc<Host>) -> Result<(), Refusal> {
     let news = host.router.ask_meta(&Poll(host.roster().generation), &mut Retry::new(POLL_TIMEOUT)).await;
     host.learn_roster(news.map_err(|error| Refusal::Busy(error.to_string()))?);
+    host.save_registry().await;
     let roster = host.roster();
     for replica in host.replicas() {
         if roster.check_exists(replica.state.view().region.table).is_err() {

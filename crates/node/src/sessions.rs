@@ -1,6 +1,6 @@
 //! What an id region remembers of recent writes, so that a retry is answered and not applied again.
 //!
-//! This is replicated state. Both halves of a split inherit all of it.
+//! This is replicated state. Both halves of a split inherit all of it, and a merge keeps that of both sides.
 
 use std::collections::BTreeMap;
 
@@ -21,8 +21,9 @@ pub(crate) struct Sessions {
 struct Session {
     last_write_ms: u64,
     floor: u64,
-    /// For each write that may still be retried, its first slot here and its verdicts.
-    outcomes: BTreeMap<u64, (u32, Vec<Verdict>)>,
+    /// The verdicts of each write that may still be retried, by its number and its first slot. After a merge,
+    /// several slices of one write can come here.
+    outcomes: BTreeMap<(u64, u32), Vec<Verdict>>,
 }
 
 impl Sessions {
@@ -37,25 +38,31 @@ impl Sessions {
         if request.sequence < session.floor {
             return Some(Err(Refusal::Invalid("the client has given this write up".into())));
         }
-        let (first_applied, verdicts) = session.outcomes.get(&request.sequence)?;
-        let slice = first_slot
-            .checked_sub(*first_applied)
-            .and_then(|skip| verdicts.get(skip as usize..)?.get(..rows));
-        Some(
-            slice
-                .map(<[Verdict]>::to_vec)
-                .ok_or_else(|| Refusal::Invalid("a retry has other rows than its write".into())),
-        )
+        let mut earlier = session.outcomes.range((request.sequence, 0)..=(request.sequence, first_slot));
+        let (&(_, first_applied), verdicts) = earlier.next_back()?;
+        let rest = verdicts.get((first_slot - first_applied) as usize..).filter(|rest| !rest.is_empty())?;
+        let slice = rest.get(..rows).map(<[Verdict]>::to_vec);
+        Some(slice.ok_or_else(|| Refusal::Invalid("a retry has other rows than its write".into())))
     }
 
     pub(crate) fn record(&mut self, request: RequestId, first_slot: u32, verdicts: Vec<Verdict>) {
         let session = self.by_id.entry(request.session).or_default();
         session.last_write_ms = self.clock_ms;
         session.floor = session.floor.max(request.floor);
-        session.outcomes.insert(request.sequence, (first_slot, verdicts));
-        while let Some(oldest) = session.outcomes.first_entry().filter(|oldest| *oldest.key() < session.floor)
+        session.outcomes.insert((request.sequence, first_slot), verdicts);
+        while let Some(oldest) =
+            session.outcomes.first_entry().filter(|oldest| oldest.key().0 < session.floor)
         {
             oldest.remove();
+        }
+    }
+
+    /// The two clocks have nothing in common, so the time of the other's sessions begins again.
+    pub(crate) fn absorb(&mut self, other: Self) {
+        for (id, theirs) in other.by_id {
+            let session = self.by_id.entry(id).or_default();
+            (session.last_write_ms, session.floor) = (self.clock_ms, session.floor.max(theirs.floor));
+            session.outcomes.extend(theirs.outcomes);
         }
     }
 

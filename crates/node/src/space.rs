@@ -6,16 +6,16 @@
 //!
 //! Nodes tell each other about their room only while one of them lacks it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use ninecell_client::routing::Retry;
 use ninecell_model::wire::{Change, Refusal, Write};
 use ninecell_model::{NodeId, Region, RegionId};
 use ninecell_store::{Entry, Room};
 use parking_lot::RwLock;
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::host::Host;
@@ -116,12 +116,9 @@ pub(crate) async fn admit_write(replica: &Replica, write: &Write) -> Result<(), 
         return if host.room() < needed { Err(host.too_full()) } else { Ok(()) };
     };
 
-    let proposed = replica.metrics(|metrics| metrics.last_log_index);
-    let settled =
-        replica.raft.wait(Some(PATIENCE)).applied_index_at_least(proposed, "earlier attempts").await;
-    settled.map_err(|_| Refusal::Busy(refusal.to_string()))?;
+    replica.apply_proposed(PATIENCE).await.map_err(|_| Refusal::Busy(refusal.to_string()))?;
     match &replica.state.book.lock().await.role {
-        Role::Ids(ledger) if ledger.has_applied(write.request) => Ok(()),
+        Role::Ids(ledger) if ledger.has_applied(write) => Ok(()),
         _ => Err(refusal),
     }
 }
@@ -169,13 +166,20 @@ pub(crate) async fn keep_watching(host: Arc<Host>) {
             sleep(SURVEY_PAUSE).await;
         }
     };
-    let others = host.router.nodes().filter(|&node| node != host.id);
-    let comparisons = join_all(others.map(|node| keep_comparing(&host, node)).collect::<Vec<_>>());
-    let ((), _) = tokio::join!(surveys, comparisons);
+    let comparisons = async {
+        let (mut tasks, mut watched) = (JoinSet::new(), BTreeSet::from([host.id]));
+        loop {
+            for node in host.router.nodes().filter(|&node| watched.insert(node)) {
+                tasks.spawn(keep_comparing(host.clone(), node));
+            }
+            sleep(COMPARE_PAUSE).await;
+        }
+    };
+    tokio::join!(surveys, comparisons);
 }
 
-async fn keep_comparing(host: &Host, node: NodeId) {
-    loop {
+async fn keep_comparing(host: Arc<Host>, node: NodeId) {
+    while host.router.network().knows(node.0) {
         let room = if host.is_any_short() {
             let reply = timeout(PATIENCE, host.router.ask(node, &CompareRoom(host.id, host.room()))).await;
             reply.ok().and_then(Result::ok)
@@ -185,4 +189,5 @@ async fn keep_comparing(host: &Host, node: NodeId) {
         host.shortages.note(node, room);
         sleep(COMPARE_PAUSE).await;
     }
+    host.shortages.note(node, None);
 }

@@ -13,29 +13,56 @@
 //! left replays the entry and finds the right there. Until then it serves nothing, as it has entries to apply.
 //!
 //! An id region first delivers all its changes, and holds writes back until it has split. So neither half
-//! has anything pending, and the right half begins as a new source that no row region has a mark for.
+//! has anything pending, and both go on from its version.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use ninecell_client::routing::Retry;
 use ninecell_model::wire::{Refusal, Split};
-use ninecell_model::{Region, RegionKind, invalid};
-use ninecell_query::Stop;
+use ninecell_model::{Key, Region, RegionKind, invalid};
+use ninecell_query::{Meter, Pace, Stop};
 use ninecell_store::Room;
 
 use crate::host::Host;
-use crate::pace::paced;
-use crate::protocol::{Allocate, Applied, Command, Effect, SplitAt};
+use crate::pace::{blocking, paced};
+use crate::protocol::{Allocate, Applied, Command, Divide, Effect, Middle, SplitAt};
 use crate::state::{Book, Role, Saved, State, View};
 use crate::{NodeError, meta, write};
 
 const ALLOCATE_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) async fn propose(host: &Host, Split { route, at }: Split) -> Result<[Region; 2], Refusal> {
+/// Splits a region in the middle, for placement.
+pub(crate) async fn divide(host: &Host, Divide(route, middle): Divide) -> Result<(), Refusal> {
     let replica = host.replica(route.region)?;
     let view = replica.lead().await?;
-    view.check(route)?;
+    let at = match middle {
+        Middle::OfRows => blocking(move || median(&view)).await?,
+        Middle::OfRequests => between(&view, replica.state.load.middle(&view.region.span))?,
+    };
+    let at = at.ok_or_else(|| invalid!("region {} has no middle", route.region))?;
+    propose(host, Split { route, at }, false).await.map(drop)
+}
+
+/// A short key with about half of the rows on either side, if there are two rows. It may read from disk.
+pub(crate) fn median(view: &View) -> Result<Option<Key>, Refusal> {
+    between(view, view.rows.scan(&Meter::new(Pace::Sweeping)).middle()?)
+}
+
+fn between(view: &View, keys: Option<[Key; 2]>) -> Result<Option<Key>, Refusal> {
+    let schema = view.schema()?;
+    Ok(keys.map(|[previous, key]| schema.separator(view.region.kind, &previous, &key)))
+}
+
+/// A boundary that `is_kept` is never merged away by placement.
+pub(crate) async fn propose(
+    host: &Host,
+    Split { route, at }: Split,
+    is_kept: bool,
+) -> Result<[Region; 2], Refusal> {
+    let replica = host.replica(route.region)?;
+    let view = replica.lead().await?;
+    view.check_still(route)?;
     view.schema()?;
     host.check_room([&view.region], Room::Ample)?;
     let allocated =
@@ -48,7 +75,7 @@ pub(crate) async fn propose(host: &Host, Split { route, at }: Split) -> Result<[
     };
     let delivered = paused.as_ref().map(|turn| turn.delivered).unwrap_or_default();
     let halves = match replica
-        .propose(&Command::Split(SplitAt { route, at, right_id, right_replicas, delivered }))
+        .propose(&Command::Split(SplitAt { route, at, right_id, right_replicas, is_kept, delivered }))
         .await?
     {
         Effect::Split(halves) => *halves,
@@ -85,7 +112,7 @@ pub(crate) async fn apply(state: &Arc<State>, book: &mut Book, split: SplitAt) -
 }
 
 fn halves(view: &View, role: &mut Role, split: SplitAt) -> Result<[Region; 2], Refusal> {
-    view.check(split.route)?;
+    view.check_still(split.route)?;
     let spans = view.region.span.split(&split.at);
     let (left, right) =
         spans.ok_or_else(|| invalid!("the key does not lie inside region {}", view.region.id))?;
@@ -96,6 +123,7 @@ fn halves(view: &View, role: &mut Role, split: SplitAt) -> Result<[Region; 2], R
         }
     }
     let left = Region { span: left, epoch: view.region.epoch.next(), ..view.region.clone() };
-    let right = Region { id: split.right_id, span: right, replicas: split.right_replicas, ..left.clone() };
+    let (id, replicas, is_kept) = (split.right_id, split.right_replicas, split.is_kept);
+    let right = Region { id, span: right, replicas, is_kept, ..left.clone() };
     Ok([left, right])
 }

@@ -18,6 +18,8 @@ use crate::checkpoint::Checkpoint;
 use crate::history::History;
 use crate::host::Host;
 use crate::ledger::Ledger;
+use crate::load::Load;
+use crate::merge::Merging;
 
 /// Every region begins as if this entry had been applied and purged. So a replica that lacks the region's
 /// first rows cannot be caught up from the log, and gets a snapshot.
@@ -35,6 +37,7 @@ pub(crate) struct State {
     pub(crate) saving: Mutex<()>,
     pub(crate) history: History,
     pub(crate) holds: Holds,
+    pub(crate) load: Load,
     /// The damage that apply has met, after which it waits for a rebuild.
     pub(crate) halt: OnceLock<String>,
     is_retired: AtomicBool,
@@ -49,6 +52,8 @@ pub(crate) struct View {
     pub(crate) rows: RowSet,
     /// In a row region, the changes that the rows reflect. It is a copy of what the book says.
     pub(crate) marks: Versions,
+    /// So is this.
+    pub(crate) merging: Option<Merging>,
 }
 
 /// The rest of what the log determines.
@@ -56,6 +61,7 @@ pub(crate) struct View {
 pub(crate) struct Book {
     pub(crate) applied: Option<Position>,
     pub(crate) members: Option<(Position, Members)>,
+    pub(crate) merging: Option<Merging>,
     pub(crate) role: Role,
 }
 
@@ -71,7 +77,7 @@ pub(crate) struct Members {
 pub(crate) enum Role {
     /// The replica votes, and waits for a snapshot.
     Empty,
-    Meta(Catalog),
+    Meta(Box<Catalog>),
     Ids(Ledger),
     /// The marks: the last version that the region has from each id region.
     Rows(Versions),
@@ -97,11 +103,19 @@ impl Saved {
         let nodes: BTreeMap<_, _> =
             region.replicas.iter().map(|replica| (replica.id, replica.node)).collect();
         let members = Members { voters: vec![nodes.keys().copied().collect()], nodes };
-        Self { region, table, book: Book { applied: Some(SEED), members: Some((SEED, members)), role } }
+        Self {
+            region,
+            table,
+            book: Book { applied: Some(SEED), members: Some((SEED, members)), merging: None, role },
+        }
     }
 
     pub(crate) fn empty(region: Region) -> Self {
-        Self { region, table: None, book: Book { applied: None, members: None, role: Role::Empty } }
+        Self {
+            region,
+            table: None,
+            book: Book { applied: None, members: None, merging: None, role: Role::Empty },
+        }
     }
 
     pub(crate) fn encode(&self) -> Bytes {
@@ -117,6 +131,7 @@ impl State {
             host,
             view: RwLock::new(Arc::new(View {
                 marks: saved.book.marks(),
+                merging: saved.book.merging.clone(),
                 region: saved.region,
                 table: saved.table,
                 rows,
@@ -126,6 +141,7 @@ impl State {
             saving: Mutex::default(),
             history: History::default(),
             holds: Holds::default(),
+            load: Load::default(),
             halt: OnceLock::new(),
             is_retired: false.into(),
         }
@@ -146,9 +162,7 @@ impl State {
     /// Lets go of the files of a retired replica that will not start again.
     pub(crate) fn release(&self) {
         let mut checkpoint = self.checkpoint.write();
-        let Checkpoint { applied, members, state, .. } = checkpoint.as_ref();
-        let (applied, members, state) = (*applied, members.clone(), state.clone());
-        *checkpoint = Arc::new(Checkpoint { applied, members, state, rows: RowSet::default() });
+        *checkpoint = Arc::new(Checkpoint { rows: RowSet::default(), ..Checkpoint::clone(&checkpoint) });
     }
 
     /// What is wrong with the replica's files, as far as reads have found.
@@ -167,9 +181,9 @@ impl State {
     }
 
     /// Shows `view` to the reads that begin from now on. The book proves that the caller holds its lock, and
-    /// gives the view its marks.
+    /// gives the view its copies.
     pub(crate) fn publish(&self, book: &mut Book, mut view: View) {
-        view.marks = book.marks();
+        (view.marks, view.merging) = (book.marks(), book.merging.clone());
         if self.is_retired() {
             view.rows = RowSet::default();
         }
@@ -196,11 +210,34 @@ impl View {
         if route == self.region.route() { Ok(()) } else { Err(self.moved()) }
     }
 
+    /// Also refuses while the region is being moved or merged, as it takes one such change at a time.
+    pub(crate) fn check_still(&self, route: Route) -> Result<(), Refusal> {
+        self.check(route)?;
+        if self.region.moving.is_some() || self.merging.is_some() {
+            return Err(Refusal::Busy(format!("region {} is being moved or merged", self.region.id)));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_frozen(&self) -> bool {
+        matches!(self.merging, Some(Merging::Frozen { .. }))
+    }
+
     pub(crate) fn moved(&self) -> Refusal {
         Refusal::Moved(vec![self.region.clone()])
     }
 
     pub(crate) fn with_rows(&self, rows: RowSet) -> Self {
-        Self { region: self.region.clone(), table: self.table.clone(), rows, marks: Versions::default() }
+        Self::new(self.region.clone(), self.table.clone(), rows)
+    }
+
+    /// The same with a changed region, at the next epoch.
+    pub(crate) fn advanced(&self, region: Region) -> Self {
+        Self { region: Region { epoch: self.region.epoch.next(), ..region }, ..self.clone() }
+    }
+
+    /// A view that has yet to be published.
+    pub(crate) fn new(region: Region, table: Option<Arc<Table>>, rows: RowSet) -> Self {
+        Self { region, table, rows, marks: Versions::default(), merging: None }
     }
 }

@@ -12,10 +12,9 @@ use tokio::time::{Instant, sleep};
 
 use crate::host::{FULL_DISK_PAUSE, Host};
 use crate::pace::blocking;
-use crate::protocol::{Address, Progress};
-use crate::replica::Replica;
+use crate::replica::{Replica, SUCCESSOR_LAG_MAX};
 use crate::state::Role;
-use crate::{NodeError, checkpoint, expiry, history, meta, write};
+use crate::{NodeError, checkpoint, expiry, history, merge, meta, moves, write};
 
 const TICK: Duration = Duration::from_millis(100);
 const DUTY_PAUSE: Duration = Duration::from_millis(300);
@@ -33,8 +32,6 @@ const LOG_FILES_BEHIND_MAX: u64 = 8;
 /// few rows would fill the whole budget with log entries and dead rows, and queries would slow meanwhile.
 const SAVE_PAUSE: Duration = Duration::from_secs(10);
 const LITTLE_LOG_BYTES: usize = 256 << 10;
-/// Leadership goes only to a replica that has no more than this many entries left to apply.
-const SUCCESSOR_LAG_MAX: u64 = 16;
 
 /// What the upkeep remembers of one replica.
 struct Record {
@@ -153,14 +150,16 @@ impl Upkeep {
             if unsaved == 0 || record.saved != saved {
                 (record.saved, record.saved_at) = (saved, now);
             }
+            let view = replica.state.view();
             let is_overdue =
                 now - record.saved_at >= SAVE_PAUSE && (log.bytes > LITTLE_LOG_BYTES || log.files_behind > 0);
             let is_pressed = (fresh_bytes > 0 && host.budget.wants_flush())
                 || fresh_bytes > FRESH_BYTES_MAX
                 || unsaved > UNSAVED_ENTRIES_MAX
                 || is_overdue
+                // The other side of a merge stays until this one has saved it.
+                || (replica.state.checkpoint.read().merging.is_some() && view.merging.is_none())
                 || (unsaved > 0 && must_purge && log.purged >= saved);
-            let view = replica.state.view();
             let is_misgrouped = || view.schema().is_ok_and(|schema| view.rows.to_regroup(schema) > 0);
             // A flush reads no file, and lets the log go, so it is what a damaged or cramped replica does.
             let can_merge = |effort| {
@@ -176,6 +175,8 @@ impl Upkeep {
             } else {
                 is_pressed.then(|| or_flush(Effort::Steady))
             };
+            // A merge of regions waits for any compaction, and holds up writes meanwhile.
+            let effort = if view.merging.is_some() { is_pressed.then_some(Effort::Flush) } else { effort };
             let effort = effort.filter(|_| has_slot && !record.is_saving && record.flush_at <= now);
             record.is_settled |= effort == Some(Effort::Thorough);
             let effort = effort.filter(|&effort| unsaved > 0 || view.rows.needs_compaction(effort));
@@ -229,18 +230,26 @@ async fn purge(replica: &Replica, log: LogUse, must: bool) {
 
 /// The duties of a leader. Any that fails is tried again soon. Returns the epoch that the meta group knows.
 async fn lead(replica: &Replica, mut reported: Option<Epoch>, is_idle: bool) -> Option<Epoch> {
-    let (host, region) = (&replica.state.host, replica.state.view().region.clone());
-    if !replica.is_fit() {
-        for successor in &region.replicas {
-            if hand_over(replica, successor, is_idle).await {
-                return reported;
-            }
-        }
+    let (host, view) = (&replica.state.host, replica.state.view());
+    let lag_max = if is_idle { 0 } else { SUCCESSOR_LAG_MAX };
+    if !replica.is_fit() && replica.hand_over(view.region.lasting(), lag_max).await {
+        return reported;
     }
+    if view.merging.is_some() {
+        let _ = merge::clear(replica).await;
+    }
+    if view.region.moving.is_some() {
+        let _ = moves::advance(replica).await;
+    }
+
+    let region = replica.state.view().region.clone();
     if region.id == RegionId::META {
         let _ = meta::seed_unborn(host).await;
     } else if reported != Some(region.epoch) && meta::report(host, vec![region.clone()]).await.is_ok() {
         reported = Some(region.epoch);
+    }
+    if view.merging.is_some() {
+        return reported;
     }
 
     let _ = replica.revise().await;
@@ -254,20 +263,8 @@ async fn lead(replica: &Replica, mut reported: Option<Epoch>, is_idle: bool) -> 
         let _ = write::pause(replica).await;
     }
 
-    hand_over(replica, &region.replicas[0], is_idle).await;
-    reported
-}
-
-/// Steps down in favour of another replica, if that is fit to lead and has caught up.
-async fn hand_over(replica: &Replica, successor: &ninecell_model::Replica, is_idle: bool) -> bool {
-    let host = &replica.state.host;
-    if successor.node == host.id {
-        return false;
+    if region.moving.is_none() {
+        replica.hand_over([region.replicas[0]], lag_max).await;
     }
-    let own = index(replica.applied());
-    let to = Address { region: replica.region, replica: successor.id };
-    let lag_max = if is_idle { 0 } else { SUCCESSOR_LAG_MAX };
-    let theirs = host.router.ask(successor.node, &Progress(to)).await;
-    theirs.is_ok_and(|theirs| theirs.is_some() && index(theirs) + lag_max >= own)
-        && replica.raft.trigger().transfer_leader(successor.id).await.is_ok()
+    reported
 }

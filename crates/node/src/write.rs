@@ -10,14 +10,16 @@
 //! Every reply waits for all earlier changes to be delivered, even that of a retry or of a delete that
 //! found nothing. Otherwise a query could still see what the reply says is gone.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ninecell_model::backup::{Halt, Resume};
 use ninecell_model::limits::WRITE_BYTES_MAX;
 use ninecell_model::wire::{Observe, Refusal, Verdict, Write};
-use ninecell_model::{RegionKind, Time, Version, invalid};
-use tokio::sync::{Mutex, MutexGuard};
-use tokio::time::{Instant, sleep};
+use ninecell_model::{Epoch, RegionKind, Time, Version, invalid};
+use tokio::sync::{Mutex, MutexGuard, oneshot};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::group_commit::Queue;
 use crate::host::Host;
@@ -37,10 +39,15 @@ type Reply = Result<Vec<Verdict>, Refusal>;
 pub(crate) struct Writer {
     queue: Queue<Write, Vec<Verdict>>,
     turn: Mutex<Turn>,
-    /// A term in which this replica has led, and a delivered version. It covers whatever earlier leaders may
-    /// have acknowledged, and is raised before this one acknowledges more.
-    settled: parking_lot::Mutex<(u64, Version)>,
+    /// A delivered version. It covers whatever was acknowledged before the reign, by earlier leaders or by a
+    /// region that was merged in, and is raised before this one acknowledges more.
+    settled: parking_lot::Mutex<(Reign, Version)>,
+    /// Dropping one of these ends the halt with that token.
+    halts: parking_lot::Mutex<HashMap<u64, oneshot::Sender<()>>>,
 }
+
+/// A term in which this replica has led, and an epoch of the region.
+type Reign = (u64, Epoch);
 
 /// Held by whoever proposes or delivers.
 pub(crate) struct Turn {
@@ -55,6 +62,7 @@ impl Writer {
         Self {
             queue: Queue::default(),
             settled: Default::default(),
+            halts: Default::default(),
             turn: Mutex::new(Turn { clock: Instant::now(), delivered: Version(0) }),
         }
     }
@@ -105,33 +113,66 @@ pub(crate) async fn observe(host: &Host, Observe(route): Observe) -> Result<(Ver
         if view.region.kind != RegionKind::Ids {
             return Err(invalid!("a snapshot is taken of id regions").into());
         }
-        let (settled_term, delivered) = *replica.writer.settled.lock();
-        if settled_term == term {
+        let (reign, delivered) = *replica.writer.settled.lock();
+        if reign == (term, route.epoch) {
             return Ok((delivered, expiry::now()));
         }
         replica.writer.turn.lock().await.settle(&replica).await?;
     }
 }
 
+/// Delivers all that is pending, and holds further writes back until a [`resume`] or the end of the lease.
+pub(crate) async fn halt(host: &Host, Halt { route, token }: Halt) -> Result<Version, Refusal> {
+    let replica = host.replica(route.region)?;
+    let view = replica.lead().await?;
+    view.check(route)?;
+    if view.region.kind != RegionKind::Ids {
+        return Err(invalid!("only id regions are halted").into());
+    }
+    let (resumer, resumed) = oneshot::channel();
+    replica.writer.halts.lock().insert(token, resumer);
+    let (reply, replied) = oneshot::channel();
+    let hold = async move {
+        let held = async {
+            let mut turn = replica.writer.turn.lock().await;
+            let halted = turn.settle(&replica).await.and_then(|()| replica.state.view().check(route));
+            if reply.send(halted.clone().map(|()| turn.delivered)).is_ok() && halted.is_ok() {
+                let _ = resumed.await;
+            }
+        };
+        let _ = timeout(Halt::LEASE, held).await;
+        replica.writer.halts.lock().retain(|_, resumer| !resumer.is_closed());
+    };
+    tokio::spawn(hold);
+    replied.await.unwrap_or_else(|_| Err(Refusal::Busy("the region has changes to deliver first".into())))
+}
+
+pub(crate) fn resume(host: &Host, Resume(region, token): Resume) -> Result<(), Refusal> {
+    host.replica(region).map(|replica| drop(replica.writer.halts.lock().remove(&token)))
+}
+
+async fn reign(replica: &Replica) -> Result<Reign, Refusal> {
+    replica.lead_in_term().await.map(|(view, term)| (term, view.region.epoch))
+}
+
 impl Turn {
     /// Delivers all that is pending, if this replica leads.
     async fn settle(&mut self, replica: &Replica) -> Result<(), Refusal> {
-        let (_, term) = replica.lead_in_term().await?;
-        self.deliver(replica, term).await
+        self.deliver(replica, reign(replica).await?).await
     }
 
-    async fn deliver(&mut self, replica: &Replica, term: u64) -> Result<(), Refusal> {
+    async fn deliver(&mut self, replica: &Replica, reign: Reign) -> Result<(), Refusal> {
         delivery::deliver_pending(replica, &mut self.delivered).await?;
-        *replica.writer.settled.lock() = (term, self.delivered);
+        *replica.writer.settled.lock() = (reign, self.delivered);
         Ok(())
     }
 
     /// Commits one entry, and delivers its changes.
     async fn commit(&mut self, replica: &Replica, writes: Vec<Write>) -> Result<Vec<Reply>, Refusal> {
         // A leader that is cut off would otherwise fill its log with entries that cannot commit.
-        let (_, term) = replica.lead_in_term().await?;
+        let reign = reign(replica).await?;
         // Nothing is added to what could not be delivered, so pending changes cannot pile up.
-        self.deliver(replica, term).await?;
+        self.deliver(replica, reign).await?;
         let elapsed_ms = self.clock.elapsed().as_millis().min(ELAPSED_MS_MAX) as u32;
         if elapsed_ms > 0 {
             self.clock = Instant::now();
@@ -141,7 +182,7 @@ impl Turn {
             Effect::Written(results) => results,
             other => unreachable!("writes were applied as {other:?}"),
         };
-        self.deliver(replica, term).await?;
+        self.deliver(replica, reign).await?;
         Ok(results)
     }
 }

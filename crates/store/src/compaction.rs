@@ -1,13 +1,11 @@
 //! Merges a replica's newest runs into one segment file, without their dead rows.
 //!
 //! A compaction always takes every run in memory, so it is also the flush. It works on the rows as they
-//! were when it began, while writes and splits go on, and then catches up with them:
+//! were when it began, while writes and splits go on, though not merges, and then catches up with them:
 //!
 //! ```text
 //! begin ---- run (writes the file) ---- finish (clips it to the span, repeats the deletes)
 //! ```
-
-use std::sync::Arc;
 
 use ninecell_model::{ColumnId, Schema, Span};
 use ninecell_query::{Blocks, Meter, Pace, Place, Scan};
@@ -59,12 +57,8 @@ impl RowSet {
 
     /// About how large a file a compaction would write.
     pub fn compaction_bytes(&self, effort: Effort) -> u64 {
-        let share = |part: &Part| {
-            let file = part.segment.file()?;
-            Some((file.bytes as f64 * part.live() as f64 / part.segment.index().rows() as f64) as u64)
-        };
-        self.fresh_bytes() as u64
-            + self.parts[self.first_input(effort)..].iter().filter_map(share).sum::<u64>()
+        let inputs = self.parts[self.first_input(effort)..].iter();
+        self.fresh_bytes() as u64 + inputs.filter_map(Part::file_bytes).sum::<u64>()
     }
 
     fn first_input(&self, effort: Effort) -> usize {
@@ -136,9 +130,7 @@ impl Compaction {
         let meter = Meter::new(Pace::Patient);
         let mut output = RowSet { parts: self.output.into_iter().collect() }.clipped(span, &meter)?;
         let input_of = |part: &Part| {
-            self.before.parts[self.first_input..]
-                .iter()
-                .find(|input| Arc::ptr_eq(&input.segment, &part.segment))
+            self.before.parts[self.first_input..].iter().find(|input| input.holds(&part.segment, &part.rows))
         };
         for (part, input) in now.parts.iter().filter_map(|part| Some((part, input_of(part)?))) {
             let mut died: Vec<_> = part.dead.since(&input.dead).map(|row| Place { run: 0, row }).collect();

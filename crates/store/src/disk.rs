@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
@@ -80,6 +80,8 @@ impl dyn Disk {
 }
 
 pub(crate) const DRAFT_SUFFIX: &str = ".draft";
+/// A new file system has this, and counts as empty all the same.
+const MOUNT_POINT_ENTRY: &str = "lost+found";
 
 /// A real folder, which no other process can open while this exists.
 #[derive(Debug)]
@@ -119,12 +121,22 @@ impl Folder {
         }
     }
 
+    /// Whether a folder is absent or empty. One that cannot be read is taken to hold something.
+    pub fn is_vacant(path: &Path) -> bool {
+        match path.read_dir() {
+            Ok(mut entries) => {
+                entries.all(|entry| entry.is_ok_and(|own| own.file_name() == MOUNT_POINT_ENTRY))
+            }
+            Err(error) => error.kind() == ErrorKind::NotFound,
+        }
+    }
+
     /// Makes a folder durably, or takes an empty one, and locks it.
     pub fn create(path: &Path) -> Result<Self> {
         naming(fs::create_dir_all(path), "create", path)?;
         naming(File::open(path.join("..")).and_then(|parent| parent.sync_all()), "sync the parent of", path)?;
         let folder = Self::lock(path)?;
-        if !folder.list()?.is_empty() {
+        if !Self::is_vacant(path) {
             return Err(StoreError::Failed(format!("{} is not empty", path.display())));
         }
         Ok(folder)
@@ -132,7 +144,9 @@ impl Folder {
 
     fn file(&self, name: &str, is_new: bool) -> Result<Box<dyn DiskFile>> {
         let path = self.path.join(name);
-        let file = File::options().read(true).write(true).create(is_new).truncate(is_new).open(&path);
+        // The meta group's files hold the key of the cluster's authority.
+        let file =
+            File::options().read(true).write(true).create(is_new).truncate(is_new).mode(0o600).open(&path);
         Ok(Box::new(RealFile { file: naming(file, "open", &path)?, path }))
     }
 }

@@ -29,7 +29,7 @@ pub use log::{Durable, Entry, Log, LogUse, Position, Vote};
 pub use reserve::{Level, Room};
 pub use rows::RowSet;
 pub use segment::FileId;
-pub use store::{Arrival, Manifest, Store};
+pub use store::{Arrival, Checked, FileName, Manifest, Store};
 pub use undo::{MemoryTally, Removed};
 
 /// A fault of this node's disk. The text names the file.

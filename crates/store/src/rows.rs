@@ -1,9 +1,10 @@
 //! The rows of one replica.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ninecell_model::{Batch, Keys, Schema, Span};
+use ninecell_model::{Batch, Key, Keys, Schema, Span};
 use ninecell_query::{Bitmap, Blocks, Meter, Place, Run, Scan, Stop};
 
 use crate::compaction::due_from;
@@ -14,6 +15,8 @@ const MEMORY_RUN_BYTES_MAX: usize = 8 << 20;
 /// A run this small costs less to merge at once than to search.
 const TINY_RUN_ROWS: usize = 32;
 const MEMORY_RUN_OVERHEAD_BYTES: usize = 2 << 10;
+/// About how much smaller rows are in a file than in memory.
+const PACKING_GAIN: u64 = 2;
 
 /// A replica's rows at one moment. Cloning is cheap, and a clone never sees later changes.
 #[derive(Clone, Default)]
@@ -45,6 +48,17 @@ impl Part {
         self.run().live(&self.rows)
     }
 
+    /// About how much of its file its live rows take. It is `None` for a run in memory.
+    pub(crate) fn file_bytes(&self) -> Option<u64> {
+        let file = self.segment.file()?;
+        Some((file.bytes as f64 * self.live() as f64 / self.segment.index().rows() as f64) as u64)
+    }
+
+    /// Whether it has these rows of `segment`. After a merge, another part may have others of the same.
+    pub(crate) fn holds(&self, segment: &Arc<Segment>, rows: &Range<usize>) -> bool {
+        Arc::ptr_eq(&self.segment, segment) && self.rows.start <= rows.start && rows.end <= self.rows.end
+    }
+
     pub(crate) fn is_misgrouped(&self, schema: &Schema) -> bool {
         self.segment.file().is_some_and(|file| !file.is_grouped_as(schema))
     }
@@ -66,6 +80,31 @@ impl RowSet {
     /// The number of live rows.
     pub fn live(&self) -> usize {
         self.parts.iter().map(Part::live).sum()
+    }
+
+    /// About how much the live rows take in files, or will. Those in memory are judged by the others.
+    pub fn stored_bytes(&self) -> u64 {
+        let filed = self.parts.iter().filter_map(|part| Some((part.file_bytes()?, part.live())));
+        match filed.fold((0, 0), |sum, (bytes, rows)| (sum.0 + bytes, sum.1 + rows)) {
+            (bytes, rows) if rows > self.live() / 8 => {
+                (bytes as f64 * self.live() as f64 / rows as f64) as u64
+            }
+            (bytes, _) => bytes + self.fresh_bytes() as u64 / PACKING_GAIN,
+        }
+    }
+
+    /// The key of a row that was added lately, picked by a number.
+    pub fn recent_key(&self, pick: usize) -> Option<Key> {
+        let part = self.parts.last()?;
+        Some(part.memory()?.0.keys().get(part.rows.start + pick.checked_rem(part.rows.len())?).to_key())
+    }
+
+    /// These rows and those of `other`, which has other keys. No reference to a file is widened.
+    #[must_use]
+    pub fn joined(&self, other: &Self) -> Self {
+        let mut parts = [&self.parts[..], &other.parts].concat();
+        parts.sort_by_key(|part| (part.segment.file().is_none(), Reverse(part.rows.len())));
+        Self { parts }
     }
 
     /// The live rows in files that group the columns otherwise than `schema` does.

@@ -95,6 +95,8 @@ pub(crate) struct SegmentFile {
     /// The error is why it could not be opened.
     file: Result<Box<dyn DiskFile>>,
     pub(crate) bytes: u64,
+    /// A hash of the footer, which has the checksums of all the rest. A copy on another node has the same.
+    pub(crate) fingerprint: u64,
     footer: Footer,
     cache: Arc<Cache>,
     pub(crate) damage: OnceLock<StoreError>,
@@ -178,14 +180,14 @@ impl Blocks for Segment {
 
 impl SegmentFile {
     pub(crate) fn open(id: FileId, file: Box<dyn DiskFile>, cache: Arc<Cache>) -> Result<Self> {
-        let (bytes, footer) = (file.size()?, Footer::read(&id.to_string(), file.as_ref())?);
-        Ok(Self { id, file: Ok(file), bytes, footer, cache, damage: OnceLock::new() })
+        let (bytes, (footer, fingerprint)) = (file.size()?, Footer::read(&id.to_string(), file.as_ref())?);
+        Ok(Self { id, file: Ok(file), bytes, fingerprint, footer, cache, damage: OnceLock::new() })
     }
 
     /// Stands in for a file that could not be opened. Every read of it fails with `error`.
     pub(crate) fn lost(id: FileId, error: StoreError, cache: Arc<Cache>) -> Self {
         let footer = Footer { index: BlockIndex::unknown(), ..Footer::default() };
-        Self { id, file: Err(error.clone()), bytes: 0, footer, cache, damage: error.into() }
+        Self { id, file: Err(error.clone()), bytes: 0, fingerprint: 0, footer, cache, damage: error.into() }
     }
 
     /// Reads the footer and every chunk from the disk, and checks their checksums.
@@ -274,20 +276,24 @@ fn is_filter(words: &Batch) -> bool {
 }
 
 impl Footer {
-    fn read(name: &str, file: &dyn DiskFile) -> Result<Self> {
+    /// The footer, and its hash.
+    fn read(name: &str, file: &dyn DiskFile) -> Result<(Self, u64)> {
         let too_short = || StoreError::damaged(name, "it is too short");
         let end = file.size()?.checked_sub(4).ok_or_else(too_short)?;
         let length = u32::from_le_bytes(file.read(end, 4)?.try_into().map_err(|_| too_short())?);
         let start = end.checked_sub(length.into()).ok_or_else(too_short)?;
         // A wrong length could otherwise have most of a large file read into memory.
         check_mark(name, &file.read(start, HEADER_BYTES.min(length as usize))?)?;
-        let footer: Self = unseal(name, &file.read(start, length as usize)?)?;
+        let bytes = file.read(start, length as usize)?;
+        let footer: Self = unseal(name, &bytes)?;
         let blocks = footer.index.blocks();
         let is_sound = footer.index.is_sound(BLOCK_ROWS_MAX)
             && footer.chunks.len() == blocks * footer.families.len()
             && footer.filters.len() == blocks.div_ceil(GROUP_BLOCKS)
             && footer.all_chunks().all(|chunk| chunk.offset.saturating_add(chunk.length.into()) <= start);
-        is_sound.then_some(footer).ok_or_else(|| StoreError::damaged(name, "its footer contradicts itself"))
+        is_sound
+            .then(|| (footer, xxhash_rust::xxh3::xxh3_64(&bytes)))
+            .ok_or_else(|| StoreError::damaged(name, "its footer contradicts itself"))
     }
 
     fn all_chunks(&self) -> impl Iterator<Item = Chunk> {

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use ninecell_model::{NodeId, RegionId};
 use ninecell_query::{Bitmap, Blocks};
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::DRAFT_SUFFIX;
@@ -30,14 +31,27 @@ pub struct Manifest {
     pub state: Bytes,
     /// The size of the files together.
     pub bytes: u64,
-    parts: Vec<(FileId, Range<usize>, Arc<Bitmap>)>,
+    parts: Vec<(FileName, Range<usize>, Arc<Bitmap>)>,
 }
+
+/// What a file is called on its node, and what tells its contents on any.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct FileName {
+    /// Its number on its node.
+    pub id: FileId,
+    fingerprint: u64,
+}
+
+/// A file that has been checked in full. It stays for as long as this does.
+pub struct Checked(Arc<Segment>);
 
 impl Manifest {
     /// `rows` must all be in files, as a [compaction](crate::Compaction::run) leaves them.
     pub fn new(state: Bytes, rows: &RowSet) -> Self {
         let describe = |part: &Part| {
-            (part.segment.file().expect("the rows are all in files").id, part.rows.clone(), part.dead.clone())
+            let &SegmentFile { id, fingerprint, .. } =
+                part.segment.file().expect("the rows are all in files");
+            (FileName { id, fingerprint }, part.rows.clone(), part.dead.clone())
         };
         Self {
             state,
@@ -46,9 +60,14 @@ impl Manifest {
         }
     }
 
-    /// The files that hold the rows, each once.
-    pub fn files(&self) -> impl Iterator<Item = FileId> + '_ {
+    /// The file of each run of rows. After a merge, two runs can have the same.
+    pub fn files(&self) -> impl Iterator<Item = FileName> + '_ {
         self.parts.iter().map(|(file, ..)| *file)
+    }
+
+    /// The rows of another node's manifest, given this node's copy of each of its files.
+    pub fn rows(&self, copies: Vec<Checked>) -> Result<RowSet> {
+        resolve(self, copies.into_iter().map(|copy| copy.0).collect())
     }
 }
 
@@ -76,7 +95,7 @@ impl Arrival {
     }
 
     /// Makes the finished file durable, which it must be before it is adopted.
-    pub fn sync(&self) -> Result<()> {
+    pub(crate) fn sync(&self) -> Result<()> {
         self.file.sync()?;
         self.disk.sync()
     }
@@ -104,13 +123,29 @@ pub struct Store {
 impl Store {
     /// Marks a prepared folder as the data of `node`. Until then it cannot be opened.
     pub fn sign(&self, node: NodeId) -> Result<()> {
-        self.disk.replace(IDENTITY_NAME, &seal(&node))
+        self.note(IDENTITY_NAME, &node)
     }
 
     /// The node whose data `disk` holds, if it holds any.
     pub fn owner(disk: &Arc<dyn Disk>) -> Result<Option<NodeId>> {
-        let is_signed = disk.list()?.iter().any(|name| name == IDENTITY_NAME);
-        is_signed.then(|| unseal(IDENTITY_NAME, &disk.read(IDENTITY_NAME)?)).transpose()
+        Self::recall(disk, IDENTITY_NAME)
+    }
+
+    /// Saves a small value under a name, durably.
+    pub fn note(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.disk.replace(name, &seal(value))
+    }
+
+    /// The value that was [noted](Self::note) under a name, if any was.
+    pub fn recall<T: DeserializeOwned>(disk: &Arc<dyn Disk>, name: &str) -> Result<Option<T>> {
+        let is_noted = disk.list()?.iter().any(|other| other == name);
+        is_noted.then(|| unseal(name, &disk.read(name)?)).transpose()
+    }
+
+    /// The state that one replica last saved, without opening the store.
+    pub fn saved_state(disk: &Arc<dyn Disk>, region: RegionId) -> Result<Option<Bytes>> {
+        Ok(Self::recall(disk, &format!("{region}{MANIFEST_SUFFIX}"))?
+            .map(|manifest: Manifest| manifest.state))
     }
 
     /// Opens the store, and returns it with the state and the rows that each replica last saved.
@@ -231,11 +266,19 @@ impl Store {
         })
     }
 
-    /// The rows of another node's manifest, given a copy of each of its files, which are checked in full.
-    pub fn adopt_all(&self, manifest: &Manifest, copies: Vec<Arrival>) -> Result<RowSet> {
-        let segments = copies.into_iter().map(|copy| self.adopt(copy)).collect::<Result<Vec<_>>>()?;
-        segments.iter().filter_map(|segment| segment.file()).try_for_each(SegmentFile::verify)?;
-        resolve(manifest, segments)
+    /// A sound file with the same contents as one of another node, if there is one here already.
+    pub fn find_copy(&self, name: FileName) -> Option<Checked> {
+        let is_same =
+            |file: &SegmentFile| file.fingerprint == name.fingerprint && file.damage.get().is_none();
+        let found =
+            self.segments.lock().values().find(|segment| segment.file().is_some_and(is_same)).cloned();
+        found.and_then(|segment| check(segment).ok())
+    }
+
+    /// Takes in a finished copy of another node's file.
+    pub fn adopt_copy(&self, copy: Arrival) -> Result<Checked> {
+        copy.sync()?;
+        check(self.adopt(copy)?)
     }
 
     /// Opens a file that is finished and synced.
@@ -248,7 +291,7 @@ impl Store {
     fn load(&self, region: u64) -> Result<(Bytes, RowSet)> {
         let name = format!("{region}{MANIFEST_SUFFIX}");
         let manifest: Manifest = unseal(&name, &self.disk.read(&name)?)?;
-        let open = |id: FileId| {
+        let open = |FileName { id, .. }| {
             let known = self.segments.lock().get(&id).cloned();
             match known.map_or_else(|| self.register(id), Ok) {
                 Err(error @ StoreError::Damaged(_)) => {
@@ -291,12 +334,16 @@ impl RowSet {
     }
 }
 
+fn check(segment: Arc<Segment>) -> Result<Checked> {
+    segment.file().map_or(Ok(()), SegmentFile::verify).map(|()| Checked(segment))
+}
+
 /// The rows of `manifest`, given the segment of each of its files.
 fn resolve(manifest: &Manifest, segments: Vec<Arc<Segment>>) -> Result<RowSet> {
     assert_eq!(manifest.parts.len(), segments.len(), "each part needs its file");
     let parts = manifest.parts.iter().zip(segments).map(|((file, rows, dead), segment)| {
         if rows.start > rows.end || rows.end > segment.index().rows() || !dead.is_sound() {
-            return Err(StoreError::damaged(&file.to_string(), "it does not fit a manifest"));
+            return Err(StoreError::damaged(&file.id.to_string(), "it does not fit a manifest"));
         }
         Ok(Part { segment, rows: rows.clone(), dead: dead.clone(), is_sealed: false })
     });

@@ -57,15 +57,15 @@ impl RowSet {
     pub fn restore(&mut self, removed: &Removed, schema: &Schema, meter: &Meter) -> Result<(), Stop> {
         for (segment, rows) in &removed.0 {
             meter.charge(rows.len())?;
-            if let Some(part) = self.parts.iter_mut().find(|part| Arc::ptr_eq(&part.segment, segment)) {
-                let dead = Arc::make_mut(&mut part.dead);
-                rows.iter().for_each(|&row| dead.remove(row));
-                continue;
+            let mut places = Vec::new();
+            for &row in rows {
+                match self.parts.iter_mut().find(|part| part.holds(segment, &(row..row + 1))) {
+                    Some(part) => Arc::make_mut(&mut part.dead).remove(row),
+                    None => places.push(Place { run: 0, row }),
+                }
             }
-            let (source, places) =
-                (Part::whole(segment.clone()), rows.iter().map(|&row| Place { run: 0, row }));
-            let (mut scan, mut places) =
-                (Scan::new([source.run()], meter).of(schema), Vec::from_iter(places));
+            let source = Part::whole(segment.clone());
+            let mut scan = Scan::new([source.run()], meter).of(schema);
             while !places.is_empty() {
                 let copies = scan.gather_some(&places, &stored_columns(schema))?;
                 places.drain(..copies.len());

@@ -8,7 +8,7 @@ pub struct Sample {
 }
 
 /// The seconds for a chunk and for a value. Each sample is taken per value, or the row layout's would decide
-/// everything. That leaves a straight line, whose slope is the time of a chunk.
+/// everything. That leaves a straight line, whose slope is the time of a chunk. Noise can hide that.
 pub fn solve(samples: &[Sample]) -> (f64, f64) {
     let points: Vec<_> =
         samples.iter().map(|own| (own.chunks / own.values, own.seconds / own.values)).collect();
@@ -17,7 +17,7 @@ pub fn solve(samples: &[Sample]) -> (f64, f64) {
     };
     let (mean_x, mean_y) = (mean(&|x, _| x), mean(&|_, y| y));
     let slope = mean(&|x, y| (x - mean_x) * (y - mean_y)) / mean(&|x, _| (x - mean_x).powi(2));
-    (slope, mean_y - slope * mean_x)
+    (slope.max(0.0), mean_y - slope.max(0.0) * mean_x)
 }
 
 #[cfg(test)]

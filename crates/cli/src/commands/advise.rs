@@ -38,7 +38,7 @@ pub struct Advise {
     /// Run Navathe, O2P and HYRISE with the defects that shaped their published layouts
     #[arg(long)]
     published: bool,
-    /// For the cost model: the speed of reading, in MiB a second [default: 1000; 92 with --schema]
+    /// For the cost model: the speed of reading, in MiB a second [default: 850; 92 with --schema]
     #[arg(long, value_name = "MIB")]
     read_mib: Option<f64>,
     #[command(flatten, next_help_heading = LIVE)]

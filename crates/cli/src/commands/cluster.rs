@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Subcommand};
-use ninecell_client::{NodeAddress, Value};
-use ninecell_cluster::{Layout, Memory, NodeReport, Plan, State, local};
+use ninecell_client::{NodeAddress, NodeStatus, Overview, Value};
+use ninecell_cluster::{Layout, Memory, NodeReport, Plan, State, Status, local};
 
 use crate::options::{Options, integer};
 use crate::terminal::{counted, note, quoted};
@@ -15,9 +15,9 @@ pub enum Command {
     /// Start a local cluster in the background, and return once it is ready
     ///
     /// The cluster lives in the folder that --cluster names. The first start creates it, on free loopback
-    /// ports. Later starts launch only the nodes that are down.
+    /// ports. Later starts launch the nodes that are down, and replace any that has lost its data.
     Start {
-        /// How many nodes a new cluster has [default: 3, or the size of the existing cluster]
+        /// How many nodes it is to have, which can be more than now [default: 3, or the size of the existing cluster]
         #[arg(long, value_name = "N")]
         nodes: Option<usize>,
         /// The memory budget of each node, such as 512MiB; it is remembered [default: a share of a quarter
@@ -25,7 +25,7 @@ pub enum Command {
         #[arg(long, value_name = "SIZE")]
         memory: Option<Memory>,
     },
-    /// Show each node's state, pid and address, and how many replicas it holds and leads
+    /// Show how each node is, and warn of regions that lack replicas or a leader, and of expiring certificates
     Status,
     /// Stop the nodes of a local cluster, and keep its data
     Stop,
@@ -73,6 +73,9 @@ async fn start(options: &Options, nodes: Option<usize>, memory: Option<Memory>) 
         0 => format!("The cluster in {folder} is running already."),
         launched => format!("Started {launched} of {nodes} in {folder}."),
     });
+    for (old, new) in &started.replaced {
+        note(format_args!("Node {old} had lost its data, so node {new} has taken its place."));
+    }
     if memory.is_some() && started.launched.len() < started.nodes {
         note("The nodes that were running get the new memory budget when they next start.");
     }
@@ -80,28 +83,34 @@ async fn start(options: &Options, nodes: Option<usize>, memory: Option<Memory>) 
 }
 
 async fn status(options: &Options) -> Result<()> {
-    let reports = ninecell_cluster::status(&options.cluster, options.listing_timeout()).await?;
-    let row = |NodeReport { node, address, pid, state }| {
-        let [replicas, leaders] = match &state {
-            State::Up(status) => {
-                if status.is_full {
-                    note(format_args!("node {node}: its disk is full"));
-                }
-                if status.damaged > 0 {
-                    note(format_args!("node {node} has {}", counted(status.damaged, "damaged replica")));
-                }
-                [status.replicas, status.leaders].map(integer)
-            }
-            State::Down => [Value::Null, Value::Null],
-            State::Unreachable(cause) => {
-                note(format_args!("node {node}: {cause}"));
-                [Value::Null, Value::Null]
-            }
-        };
-        [node.0.into(), state.to_string().into(), pid.into(), address.into(), replicas, leaders]
+    let Status { nodes, overview, warnings } =
+        ninecell_cluster::status(&options.cluster, options.listing_timeout()).await?;
+    let row = |NodeReport { node, address, zone, pid, state }| {
+        let own = if let State::Up(status, _) = &state { Some(status) } else { None };
+        let figure = |figure: fn(&NodeStatus) -> Value| own.map_or(Value::Null, figure);
+        [
+            node.0.into(),
+            state.to_string().into(),
+            pid.into(),
+            address.into(),
+            figure(|own| own.http.map(|http| format!("http://{http}")).into()),
+            zone.into(),
+            figure(|own| integer(own.replicas)),
+            figure(|own| integer(own.leaders)),
+            figure(|own| integer(own.bytes)),
+        ]
     };
-    options
-        .print_rows(["node", "state", "pid", "address", "replicas", "leaders"], reports.into_iter().map(row))
+    let names = ["node", "state", "pid", "address", "http", "zone", "replicas", "leaders", "bytes"];
+    options.print_rows(names, nodes.into_iter().map(row))?;
+    warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+    if let Some(Overview { regions, moving, .. }) = overview.filter(|_| warnings.is_empty()) {
+        let moving = if moving > 0 { format!(", {moving} on the move") } else { String::new() };
+        note(format_args!(
+            "Healthy: {}{moving}, each with a leader and all its replicas.",
+            counted(regions, "region")
+        ));
+    }
+    Ok(())
 }
 
 fn stop(folder: &Path) -> Result<()> {
@@ -122,9 +131,9 @@ fn init(folder: &Path, plan: &Plan) -> Result<()> {
     }
     note("2. On each host, run:\n     ninecell node run --config node-N/node.toml");
     note(format_args!(
-        "3. Give clients the connection file, which grants full access:\n     ninecell cluster status --cluster {}",
+        "3. Keep the connection file, which has the role admin:\n     ninecell cluster status --cluster {}",
         quoted(layout.connection().display())
     ));
-    note(format_args!("4. Put {} somewhere safe. No node or client needs it.", layout.authority().display()));
+    note("4. Give each client a file of its own, from `ninecell credentials issue`.");
     Ok(())
 }

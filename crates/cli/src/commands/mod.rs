@@ -1,17 +1,19 @@
 //! The commands. Each file has the arguments of its commands, and runs them.
 
 mod advise;
+mod backup;
 mod check;
 mod cluster;
+mod credentials;
 mod demo;
 mod import;
+mod node;
+mod placement;
 mod query;
 mod region;
 mod row;
 mod sql;
 mod table;
-
-use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
@@ -28,9 +30,9 @@ pub enum Command {
     /// Start, inspect and stop a local cluster, or prepare one for real hosts
     #[command(subcommand)]
     Cluster(cluster::Command),
-    /// Run a single node
+    /// Run, add, drain and remove nodes
     #[command(subcommand)]
-    Node(NodeCommand),
+    Node(node::Command),
     /// Create, inspect, alter and drop tables
     #[command(subcommand)]
     Table(table::Command),
@@ -50,23 +52,23 @@ pub enum Command {
     Within(query::Within),
     /// Select, group and sort the rows of one table
     Sql(sql::Sql),
-    /// List and split the regions of a table
+    /// List, split, merge and move the regions of a table
     #[command(subcommand)]
     Region(region::Command),
     /// Compare the replicas of each region, and ids with rows, while reads and writes go on
     Check(check::Check),
+    /// Show, pause and tune how regions are split, merged and balanced
+    #[command(subcommand)]
+    Placement(placement::Command),
+    /// Issue, list, renew and revoke the credentials of clients
+    #[command(subcommand)]
+    Credentials(credentials::Command),
+    /// Save every table as of one moment, while writes go on
+    Backup(backup::Backup),
+    /// Create the tables of a backup, in a cluster of any size
+    Restore(backup::Restore),
     /// Propose a row key and column families for a table, or for a schema in a file
     Advise(advise::Advise),
-}
-
-#[derive(Debug, Subcommand)]
-pub enum NodeCommand {
-    /// Run one node in the foreground, logging to stderr, until SIGTERM or Ctrl-C
-    Run {
-        /// The node.toml in a node's folder, which `cluster init` wrote
-        #[arg(long, value_name = "FILE")]
-        config: PathBuf,
-    },
 }
 
 #[derive(Debug, Args)]
@@ -90,7 +92,7 @@ impl Command {
         match self {
             Self::Demo => on_this_thread(demo::run()),
             Self::Cluster(command) => on_this_thread(command.run(options)),
-            Self::Node(NodeCommand::Run { config }) => Ok(ninecell_cluster::run(&config)?),
+            Self::Node(command) => command.run(options),
             Self::Table(command) => on_this_thread(command.run(options)),
             Self::Import(import) => block_on(Builder::new_multi_thread(), import.run(options)),
             Self::Put(put) => on_this_thread(put.run(options)),
@@ -102,13 +104,17 @@ impl Command {
             Self::Sql(sql) => beside_a_worker(sql.run(options)),
             Self::Region(command) => on_this_thread(command.run(options)),
             Self::Check(check) => on_this_thread(check.run(options)),
+            Self::Placement(command) => on_this_thread(command.run(options)),
+            Self::Credentials(command) => on_this_thread(command.run(options)),
+            Self::Backup(backup) => beside_a_worker(backup.run(options)),
+            Self::Restore(restore) => beside_a_worker(restore.run(options)),
             Self::Advise(advise) => on_this_thread(advise.run(options)),
         }
     }
 }
 
 /// Most commands make a few requests, and are over sooner than worker threads would pay.
-fn on_this_thread(command: impl Future<Output = Result<()>>) -> Result<()> {
+fn on_this_thread<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     block_on(Builder::new_current_thread(), command)
 }
 
@@ -119,7 +125,7 @@ fn beside_a_worker(command: impl Future<Output = Result<()>>) -> Result<()> {
     block_on(builder, command)
 }
 
-fn block_on(mut builder: Builder, command: impl Future<Output = Result<()>>) -> Result<()> {
+fn block_on<T>(mut builder: Builder, command: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(command);
     // The look-up of a dead host's name may still be running, and is of no more interest.

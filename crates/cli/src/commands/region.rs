@@ -1,4 +1,4 @@
-//! `region list` and `split`.
+//! `region list`, `split`, `merge`, `move` and `lead`.
 
 use anyhow::Result;
 use clap::{ArgGroup, Subcommand};
@@ -35,6 +35,39 @@ pub enum Command {
         #[arg(long, value_name = "ID", group = "place")]
         region: Option<u64>,
     },
+    /// Merge a region with the one that follows it, while reads and writes go on
+    Merge {
+        /// The table
+        table: String,
+        /// The first of the two, whose id the result has
+        #[arg(long, value_name = "ID")]
+        region: u64,
+    },
+    /// Move a region's replica from one node to another, and wait until it is there
+    Move {
+        /// The table
+        table: String,
+        /// The region
+        #[arg(long, value_name = "ID")]
+        region: u64,
+        /// The node that gives up its replica
+        #[arg(long, value_name = "NODE")]
+        from: u32,
+        /// The node that gets one
+        #[arg(long, value_name = "NODE")]
+        to: u32,
+    },
+    /// Let another of a region's replicas lead it
+    Lead {
+        /// The table
+        table: String,
+        /// The region
+        #[arg(long, value_name = "ID")]
+        region: u64,
+        /// The node that is to lead
+        #[arg(long, value_name = "NODE")]
+        to: u32,
+    },
 }
 
 impl Command {
@@ -43,7 +76,30 @@ impl Command {
             Self::List { table } => {
                 let table = options.table(&table).await?.with_timeout(options.listing_timeout());
                 let rows = table.regions().await?.into_iter().map(|info| row(table.schema(), info));
-                options.print_rows(["region", "kind", "start", "end", "rows", "leader", "replicas"], rows)
+                options.print_rows(
+                    ["region", "kind", "start", "end", "rows", "leader", "replicas", "bytes"],
+                    rows,
+                )
+            }
+            Self::Merge { table, region } => {
+                let merged = options.table(&table).await?.merge_region(RegionId(region)).await?;
+                print_change(
+                    options,
+                    &merged,
+                    format!("Region {region} has taken in the one that followed it."),
+                )
+            }
+            Self::Move { table, region, from, to } => {
+                let moved = options
+                    .table(&table)
+                    .await?
+                    .move_region(RegionId(region), from.into(), to.into())
+                    .await?;
+                print_change(options, &moved, format!("Moved region {region} from node {from} to node {to}."))
+            }
+            Self::Lead { table, region, to } => {
+                let led = options.table(&table).await?.transfer_leader(RegionId(region), to.into()).await?;
+                print_change(options, &led, format!("Node {to} leads region {region}."))
             }
             Self::Split { table, at, region } => {
                 let table = options.table(&table).await?;
@@ -78,9 +134,18 @@ fn print_split(options: &Options, schema: &Schema, Split { left, right, is_new }
     options.print_summary(sentence, fields)
 }
 
-fn row(schema: &Schema, RegionInfo { region, status }: RegionInfo) -> [Value; 7] {
+fn print_change(options: &Options, region: &Region, sentence: String) -> Result<()> {
+    options.print_summary(sentence, [("region", integer(region.id.0)), ("replicas", replicas(region))])
+}
+
+fn replicas(region: &Region) -> Value {
     let mut nodes: Vec<_> = region.nodes().map(|node| node.0).collect();
     nodes.sort_unstable();
+    Value::Json(format!("{nodes:?}").replace(' ', ""))
+}
+
+fn row(schema: &Schema, RegionInfo { region, status }: RegionInfo) -> [Value; 8] {
+    let replicas = replicas(&region);
     let Region { id, kind, span, .. } = region;
     [
         integer(id.0),
@@ -88,8 +153,9 @@ fn row(schema: &Schema, RegionInfo { region, status }: RegionInfo) -> [Value; 7]
         (span.start != Key::default()).then(|| bound(schema, kind, &span.start)).into(),
         span.end.map(|end| bound(schema, kind, &end)).into(),
         status.as_ref().map_or(Value::Null, |status| integer(status.rows)),
-        status.map(|status| status.leader.0).into(),
-        Value::Json(format!("{nodes:?}").replace(' ', "")),
+        status.as_ref().map(|status| status.leader.0).into(),
+        replicas,
+        status.map_or(Value::Null, |status| integer(status.bytes)),
     ]
 }
 

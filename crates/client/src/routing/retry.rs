@@ -12,7 +12,7 @@ const PROMPT_RETRIES: u32 = 2;
 const PAUSE_MAX: Duration = Duration::from_millis(50);
 
 /// The attempts of one operation.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Retry {
     timeout: Duration,
     deadline: Instant,

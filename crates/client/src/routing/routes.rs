@@ -1,6 +1,7 @@
 //! The cached directory of one table.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -19,13 +20,19 @@ pub struct Routes {
     router: Arc<Router>,
     table: Arc<Table>,
     map: RwLock<Arc<TableMap>>,
+    is_refreshing: AtomicBool,
 }
 
 impl Routes {
     /// Routes that start from `description`.
     pub fn new(router: Arc<Router>, description: Description) -> Self {
         let map = router.absorb(description);
-        Self { router, table: map.table.clone(), map: RwLock::new(Arc::new(map)) }
+        Self {
+            router,
+            table: map.table.clone(),
+            map: RwLock::new(Arc::new(map)),
+            is_refreshing: false.into(),
+        }
     }
 
     /// The connections.
@@ -60,7 +67,13 @@ impl Routes {
 
     /// Learns from `node` refusing a request for `span` of `region`, so that the next attempt goes better.
     /// Returns the refusal, or the truer one that the table is gone.
-    pub async fn heed(&self, region: &Region, span: &Span, node: NodeId, refusal: Refusal) -> Refusal {
+    pub async fn heed(
+        self: &Arc<Self>,
+        region: &Region,
+        span: &Span,
+        node: NodeId,
+        refusal: Refusal,
+    ) -> Refusal {
         self.router.revise(region, node, &refusal);
         let is_stale = match &refusal {
             Refusal::Moved(regions) => {
@@ -71,12 +84,56 @@ impl Routes {
                     .iter()
                     .any(|(_, known)| known.epoch <= region.epoch)
             }
-            other => *other == Refusal::NoReplica,
+            // All its nodes may be gone, and only the meta group can say so. That may be electing a leader too.
+            Refusal::Unreachable(_) if !self.is_refreshing.swap(true, Ordering::Relaxed) => {
+                let routes = self.clone();
+                tokio::spawn(async move {
+                    let _ = routes.refresh(&mut Retry::new(4 * REFRESH_TIMEOUT)).await;
+                    tokio::time::sleep(REFRESH_TIMEOUT).await;
+                    routes.is_refreshing.store(false, Ordering::Relaxed);
+                });
+                false
+            }
+            other => matches!(other, Refusal::NoReplica | Refusal::Failed(_)),
         };
         if is_stale && let Err(Error::NoSuchTable(_)) = self.refresh(&mut Retry::new(REFRESH_TIMEOUT)).await {
             return Refusal::NoSuchTable(format!("table {:?} has been dropped", self.table.name));
         }
+        // The node may have failed on what it still has of a region that has left it.
+        let has_left =
+            || self.map().directory(region.kind).locate(span.start.as_ref()).1.replica_on(node).is_none();
+        if matches!(refusal, Refusal::Failed(_)) && has_left() {
+            self.router.revise(region, node, &Refusal::NoReplica);
+            return Refusal::NoReplica;
+        }
         refusal
+    }
+
+    /// Like [`scatter`](Self::scatter), for answers that are about whole regions. If the regions turn out
+    /// to have changed, all are asked again, as answers from either side of a merge do not fit together.
+    pub async fn ask_each<C: Call>(
+        self: &Arc<Self>,
+        kind: RegionKind,
+        whole: Span,
+        mut retry: Retry,
+        request: impl Fn(&Region) -> C,
+    ) -> Vec<(Span, Result<(Arc<Region>, C::Reply)>)> {
+        loop {
+            let before = self.map();
+            let replies =
+                self.scatter(kind, whole.clone(), retry.clone(), |region, _| Some(request(region))).await;
+            let was_known = |span: &Span, region: &Region| {
+                let (_, known) = before.directory(kind).locate(span.start.as_ref());
+                (known.id, &known.span) == (region.id, &region.span)
+                    && known.span.intersection(&whole).as_ref() == Some(span)
+            };
+            if replies.iter().all(|(span, reply)| reply.iter().all(|(region, _)| was_known(span, region))) {
+                return replies;
+            }
+            if let Err(error) = retry.pause().await {
+                return vec![(whole, Err(error))];
+            }
+        }
     }
 
     /// Sends a request to each region of `kind` that `request` has one for, all at once.
@@ -84,7 +141,7 @@ impl Routes {
     /// A span that is refused is cut again by the directory and retried. The spans that come back, in key
     /// order, tile all those for which there was a request.
     pub async fn scatter<C: Call>(
-        &self,
+        self: &Arc<Self>,
         kind: RegionKind,
         whole: Span,
         mut retry: Retry,

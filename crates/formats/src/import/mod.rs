@@ -56,7 +56,7 @@ pub async fn import(
     };
     let table = match existing {
         Some(table) => table,
-        None => client.create_table(table, plan.schema.clone()).await?,
+        None => client.create_table_for(table, plan.schema.clone(), plan.positions.clone()).await?,
     };
     load::load(&table, plan, &meter).await
 }

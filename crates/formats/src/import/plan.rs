@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ninecell_model::{Column, DataType, InputError, Schema, invalid, same_name};
+use ninecell_model::{Column, DataType, InputError, KeySample, Schema, invalid, same_name};
 
 use super::keys::{self, Expected, listed};
 use super::layout::{FileColumn, Layout};
@@ -21,6 +21,8 @@ pub(super) struct Plan {
     /// For each column of the schema, where its values come from.
     pub(super) origins: Vec<Origin>,
     pub(super) repeats: Repeats,
+    /// By which a new table is spread over the nodes.
+    pub(super) positions: KeySample,
     /// The report, if the load succeeds.
     pub(super) report: ImportReport,
 }
@@ -77,7 +79,7 @@ impl Plan {
             created: layout.existing.is_none(),
             notes: notes(&source, &layout, &schema, &survey, &attributes, &repeats),
         };
-        Ok(Self { source, layout, schema, origins, repeats, report })
+        Ok(Self { source, layout, schema, origins, repeats, positions: survey.positions, report })
     }
 }
 

@@ -1,7 +1,7 @@
 //! The first pass: finds every bad row, and learns what the table needs to hold the others.
 
 use ninecell_model::limits::{COLUMNS_MAX, ID_BYTES_MAX, ROW_BYTES_MAX};
-use ninecell_model::{DataType, InputError, invalid};
+use ninecell_model::{DataType, InputError, Key, KeySample, invalid};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::inference::Guess;
@@ -20,6 +20,7 @@ pub(super) struct Survey {
     pub(super) columns: Vec<Seen>,
     /// The low half of each row's id key.
     pub(super) id_keys: Vec<u64>,
+    pub(super) positions: KeySample,
     /// A hash of all the rows, if they have no ids.
     pub(super) content_hash: u64,
     /// The first of the rows in which quotes join lines, and how many there are.
@@ -54,7 +55,8 @@ impl Survey {
 
     #[inline]
     fn observe(&mut self, layout: &Layout, place: Place, row: &Row<'_>) -> Result<(), InputError> {
-        layout.position(row)?;
+        let position = layout.position(row)?;
+        self.positions.offer(|| position.map(|point| Key::first_of(point.geohash())));
         if row.bytes() > VALUES_BYTES_MAX {
             return Err(invalid!("the values take {} bytes; the limit is {VALUES_BYTES_MAX}", row.bytes()));
         }

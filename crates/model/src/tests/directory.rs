@@ -35,6 +35,8 @@ fn history(rng: &mut Rng) -> (Vec<Region>, Vec<Region>) {
         span,
         epoch,
         replicas: vec![],
+        moving: None,
+        is_kept: false,
     };
     let mut current = vec![region(RegionId(1), Span::default(), Epoch(1))];
     let mut all = current.clone();

@@ -14,15 +14,16 @@ use ninecell_store::Position;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, PayloadOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, SnapshotMeta};
+use tokio::sync::OwnedMutexGuard;
 use tokio::time::sleep;
 
 use super::{Types, log_id, members, position, stored_membership};
 use crate::checkpoint::{self, Checkpoint};
 use crate::host::FULL_DISK_PAUSE;
 use crate::pace::paced;
-use crate::protocol::{Applied, Command, Effect};
-use crate::state::{Role, State, View};
-use crate::{NodeError, check, delivery, split};
+use crate::protocol::{Applied, Command, Effect, MergeStep};
+use crate::state::{Book, Role, State, View};
+use crate::{NodeError, check, delivery, merge, moves, split};
 
 const HALT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -31,35 +32,52 @@ pub(crate) struct Machine(pub(crate) Arc<State>);
 impl Machine {
     async fn apply_entry(&self, at: Position, payload: PayloadOf<Types>) -> Result<Applied, NodeError> {
         let state = self.0.clone();
-
+        let (bytes, command) = match &payload {
+            EntryPayload::Normal(proposal) => (proposal.0.len(), Some(proposal.command()?)),
+            _ => (0, None),
+        };
+        let _saving = match command {
+            Some(Command::Merge(_, MergeStep::Commit)) => Some(self.0.saving.lock().await),
+            _ => None,
+        };
         let mut book = state.book.clone().lock_owned().await;
         // A retired replica has let go of its rows, so a split would make a right half without them.
         if state.is_retired() {
             return Ok(Err(Refusal::NoReplica));
         }
-        let (bytes, command) = match payload {
-            EntryPayload::Normal(proposal) => (proposal.0.len(), proposal.command()?),
-            other => {
-                if let EntryPayload::Membership(membership) = other {
+        let admitted = command.map(|command| merge::admit(&state.view(), &command).map(|()| command));
+        let applied = match admitted {
+            None => {
+                if let EntryPayload::Membership(membership) = payload {
                     book.members = Some((at, members(&membership)));
                 }
-                book.applied = Some(at);
-                return Ok(Ok(Effect::Done));
+                Ok(Effect::Done)
             }
+            Some(Err(refusal)) => Err(refusal),
+            Some(Ok(Command::Split(split))) => split::apply(&state, &mut book, split).await?,
+            Some(Ok(Command::Move(route, step))) => moves::apply(&state, &mut book, route, step)?,
+            Some(Ok(Command::Merge(route, step))) => merge::apply(&state, &mut book, route, step).await?,
+            Some(Ok(Command::Revise(table))) => {
+                let view = state.view();
+                if !view.has(table.revision) {
+                    state.publish(&mut book, View { table: Some(table), ..View::clone(&view) });
+                }
+                Ok(Effect::Done)
+            }
+            Some(Ok(command)) => return Self::apply_to_role(state, book, at, command, bytes).await,
         };
-        if let Command::Split(split) = command {
-            let applied = split::apply(&state, &mut book, split).await?;
-            book.applied = Some(at);
-            return Ok(applied);
-        }
-        if let Command::Revise(table) = command {
-            let view = state.view();
-            if !view.has(table.revision) {
-                state.publish(&mut book, View { table: Some(table), ..View::clone(&view) });
-            }
-            book.applied = Some(at);
-            return Ok(Ok(Effect::Done));
-        }
+        book.applied = Some(at);
+        Ok(applied)
+    }
+
+    /// Applies a command of `bytes` that may have to read rows.
+    async fn apply_to_role(
+        state: Arc<State>,
+        mut book: OwnedMutexGuard<Book>,
+        at: Position,
+        command: Command,
+        bytes: usize,
+    ) -> Result<Applied, NodeError> {
         let apply = paced(bytes, move |meter| {
             let view = state.view();
             let (applied, rows) = match (&mut book.role, &command) {
@@ -67,13 +85,16 @@ impl Machine {
                 (Role::Rows(marks), Command::Deliveries(all)) => {
                     delivery::apply(&view, marks, &state.history, all, meter)?
                 }
-                (Role::Rows(_), Command::Pin(pin)) => (state.history.apply(&view, pin, meter)?, None),
+                (role, Command::Pin(pin)) => (state.history.apply(&view, role, pin, meter)?, None),
                 (role, Command::Hold(hold)) => (check::apply(&state, role, at, hold, meter)?, None),
                 (Role::Meta(catalog), Command::Meta(command)) => (catalog.apply(command), None),
                 _ => (Err(Refusal::Invalid("the request is for another kind of region".into())), None),
             };
             book.applied = Some(at);
-            rows.into_iter().for_each(|rows| state.publish(&mut book, view.with_rows(rows)));
+            if let Some(rows) = rows {
+                state.load.note(command.requests(), bytes, |pick| rows.recent_key(pick));
+                state.publish(&mut book, view.with_rows(rows));
+            }
             Ok(applied)
         });
         Ok(apply.await?)

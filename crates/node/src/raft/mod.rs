@@ -15,6 +15,7 @@ use ninecell_model::codec::{self, Malformed};
 use ninecell_model::{NodeId, ReplicaId};
 use ninecell_store::{Entry, Position, Vote};
 use openraft::impls::leader_id_std::LeaderId;
+use openraft::raft::Precondition;
 use openraft::type_config::alias::{EntryOf, LogIdOf, MembershipOf, StoredMembershipOf, VoteOf};
 use openraft::{Config, EntryPayload, LogId, Membership, SnapshotPolicy, StoredMembership};
 
@@ -105,6 +106,11 @@ pub(crate) fn position(id: LogIdOf<Types>) -> Position {
 
 fn log_id(position: Position) -> LogIdOf<Types> {
     LogId::new_term_index(position.term, position.index)
+}
+
+/// Lets a change of membership through only while the leader of `term` still leads.
+pub(crate) fn in_term(term: u64) -> Precondition<Types> {
+    Precondition::CommittedLeaderId { committed_leader_id: log_id(Position { term, index: 0 }).leader_id }
 }
 
 pub(crate) fn our_vote(vote: VoteOf<Types>) -> Vote {

@@ -61,13 +61,16 @@ struct EmptyReplica;
 impl StoreBuilder<Types, LogStore, Kept, TempDir> for EmptyReplica {
     async fn build(&self) -> Result<(TempDir, LogStore, Kept), StorageError<Types>> {
         let folder = tempfile::tempdir().unwrap();
-        let credentials = Authority::generate().unwrap().issue(Identity::Node(1)).unwrap();
+        let credentials = Authority::generate().unwrap().issue(Identity::Node(1), DISK_DEADLINE).unwrap();
         let settings = Settings {
             id: NodeId(1),
             listen: ([127, 0, 0, 1], 0).into(),
             data: folder.path().into(),
             memory_bytes: MEMORY_BYTES_MIN,
             connection: Connection { nodes: Vec::new(), credentials },
+            zone: None,
+            http: None,
+            slow_query: DISK_DEADLINE,
         };
         let host = Host::open(&settings, Arc::new(Folder::lock(folder.path()).unwrap()), DISK_DEADLINE)
             .await

@@ -38,7 +38,10 @@ async fn recover(disk: FragileDisk, promise: Promise, when: String) {
 async fn steps(counts: fn(Step<'_>) -> bool) -> usize {
     let (disk, steps) = (founded(), Arc::new(AtomicUsize::new(0)));
     let own = steps.clone();
-    disk.before_each_step(move |_, step| Ok(own.fetch_add(counts(step).into(), SeqCst)).map(drop));
+    disk.before_each_step(move |_, step| {
+        own.fetch_add(counts(step).into(), SeqCst);
+        Ok(())
+    });
     let trial = Trial::start(&disk).await.unwrap();
     trial.work(&Arc::default(), || ()).await.unwrap();
     trial.node.stop().await;
@@ -122,7 +125,10 @@ async fn any_failed_sync_stops_the_node_though_the_next_would_succeed() {
         }
     };
     in_parallel(0..steps(|step| step.is_sync).await, fail).await;
-    assert!(kinds.lock().iter().eq(["", ".log", ".manifest.draft", ".segment"]), "{kinds:?}");
+    assert!(
+        kinds.lock().iter().eq(["", ".log", ".manifest.draft", ".segment", "tombstones.draft"]),
+        "{kinds:?}"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

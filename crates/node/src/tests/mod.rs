@@ -1,5 +1,6 @@
 mod disks;
 mod fuzz;
+mod merges;
 mod model;
 mod trial;
 mod writes;

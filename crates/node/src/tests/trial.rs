@@ -5,15 +5,18 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use ninecell_client::{Area, Client, Connection, DataType, Error, NodeAddress, Point, Record, Row, Schema};
+use ninecell_client::{
+    Area, Client, Connection, DataType, Error, NodeAddress, Point, Record, RegionKind, Row, Schema,
+};
 use ninecell_model::NodeId;
-use ninecell_net::{Authority, Credentials, Identity};
+use ninecell_model::admin::{LIFETIME_DEFAULT, Profile};
+use ninecell_net::Credentials;
 use ninecell_store::Effort;
 use ninecell_store::testing::FragileDisk;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use crate::{DISK_DEADLINE, MEMORY_BYTES_MIN, Node, NodeError, Settings, checkpoint, found_on};
+use crate::{DISK_DEADLINE, Founding, MEMORY_BYTES_MIN, Node, NodeError, Settings, checkpoint};
 
 const ID: NodeId = NodeId(1);
 const TABLES: [&str; 2] = ["fleet", "doomed"];
@@ -21,8 +24,12 @@ const IDS: Range<i64> = 0..60;
 /// The tests run many nodes at once.
 pub(super) const PATIENCE: Duration = Duration::from_secs(120);
 
+static FOUNDING: LazyLock<Founding> =
+    LazyLock::new(|| Founding::new(&[Profile::new(NOWHERE.into(), None)], LIFETIME_DEFAULT).unwrap());
 static CREDENTIALS: LazyLock<Credentials> =
-    LazyLock::new(|| Authority::generate().unwrap().issue(Identity::Node(ID.0)).unwrap());
+    LazyLock::new(|| FOUNDING.prepare_on(FragileDisk::default().shared(), ID).unwrap());
+/// A node's calls to itself need no address.
+const NOWHERE: &str = "nowhere";
 
 /// A table's rows as the `kind` of each id, and how often its regions were split and its families changed.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -47,12 +54,14 @@ enum Step {
     Save(Effort),
     SplitRows,
     SplitIds,
+    /// The first two regions of a kind.
+    Merge(RegionKind),
     Regroup,
     Drop,
 }
 
 /// The long notes fill a file of the log.
-const WORKLOAD: [(&str, Step); 16] = [
+const WORKLOAD: [(&str, Step); 19] = [
     ("fleet", Step::Create),
     ("fleet", Step::Put(0..40, 1, 0)),
     ("fleet", Step::Save(Effort::Flush)),
@@ -67,13 +76,16 @@ const WORKLOAD: [(&str, Step); 16] = [
     ("fleet", Step::Put(45..60, 5, 0)),
     ("fleet", Step::Save(Effort::Thorough)),
     ("doomed", Step::Drop),
+    ("fleet", Step::Merge(RegionKind::Rows)),
+    ("fleet", Step::Put(10..30, 7, 0)),
+    ("fleet", Step::Merge(RegionKind::Ids)),
     ("fleet", Step::Delete(20..35)),
     ("fleet", Step::Put(0..2, 6, 0)),
 ];
 
 pub(super) fn founded() -> FragileDisk {
     let disk = FragileDisk::default();
-    found_on(disk.shared(), ID, &[ID]).unwrap();
+    FOUNDING.prepare_on(disk.shared(), ID).unwrap();
     disk
 }
 
@@ -103,8 +115,10 @@ impl Trial {
             // Only the workload's statistics go there, and a node does without them.
             data: "/dev/null".into(),
             memory_bytes: MEMORY_BYTES_MIN,
-            // A node's calls to itself need no address.
-            connection: connection(String::new()),
+            connection: connection(NOWHERE.into()),
+            zone: None,
+            http: None,
+            slow_query: Duration::MAX,
         };
         let node = Node::start_on(settings, disk.shared(), deadline).await?;
         for replica in node.host.replicas() {
@@ -168,6 +182,15 @@ impl Trial {
                 let table = table.await?;
                 table.split_region(table.regions().await?.pop().unwrap().region.id).await?;
             }
+            Step::Merge(kind) => {
+                let table = table.await?;
+                let left = table.regions().await?.into_iter().find(|info| info.region.kind == kind);
+                table.merge_region(left.unwrap().region.id).await?;
+                // The right side is now removed.
+                while self.node.host.replicas().iter().any(|replica| replica.state.view().is_frozen()) {
+                    sleep(Duration::from_millis(50)).await;
+                }
+            }
             Step::Regroup => drop(table.await?.regroup([("bulky", ["note"])]).await?),
             Step::Drop => self.client.drop_table(name).await?,
         }
@@ -220,6 +243,7 @@ impl Step {
             Self::Put(ids, kind, _) => table.kinds.extend(ids.clone().map(|id| (id, *kind))),
             Self::Delete(ids) => table.kinds.retain(|id, _| !ids.contains(id)),
             Self::SplitRows | Self::SplitIds => table.splits += 1,
+            Self::Merge(_) => table.splits -= 1,
             Self::Regroup => table.regroupings += 1,
             Self::Drop => drop(tables.remove(name)),
         }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use ninecell_model::wire::{Change, Refusal, RequestId, Verdict, Write};
 use ninecell_model::{
-    Alteration, Batch, ColumnBuilder, DataType, Key, NodeId, Region, RegionId, RegionKind, Schema, Table,
-    TableId, Time, Value, Version, Versions, value_at,
+    Alteration, Batch, ColumnBuilder, DataType, Key, NodeId, Region, RegionKind, Schema, Table, TableId,
+    Time, Value, Version, Versions, value_at,
 };
 use ninecell_query::{Meter, Pace};
 use ninecell_store::RowSet;
@@ -34,6 +34,7 @@ fn view(kind: RegionKind) -> View {
         })),
         rows: RowSet::default(),
         marks: Versions::default(),
+        merging: None,
     }
 }
 
@@ -120,7 +121,7 @@ fn deliveries_that_repeat_and_come_late_leave_each_id_one_row() {
                 .map(|_| random.usize(delivered.saturating_sub(4)..=delivered))
                 .collect();
             let round = |&place: &usize| {
-                Round::new(rows.table.as_ref().unwrap(), RegionId(7), &ledger.pending[place]).unwrap()
+                Round::new(rows.table.as_ref().unwrap(), Key::default(), &ledger.pending[place]).unwrap()
             };
             let deliveries: Vec<_> =
                 places.iter().filter_map(|place| round(place).share(&rows.region)).collect();
@@ -131,7 +132,7 @@ fn deliveries_that_repeat_and_come_late_leave_each_id_one_row() {
             assert_eq!(contents(&rows), history[delivered], "seed {seed}");
 
             let (mut snapshot, earlier) = (ninecell_model::Snapshot::default(), random.usize(..=delivered));
-            snapshot.versions.set(RegionId(7), Version(earlier as u64));
+            snapshot.versions.set(&Key::default(), Version(earlier as u64));
             let rewind = |past: &History| past.rewound(&rows, &snapshot, &Meter::new(Pace::Patient)).unwrap();
             assert_eq!(contents(&rows.with_rows(rewind(&past).unwrap())), history[earlier], "seed {seed}");
             let mut since = ledger.pending.range(earlier..delivered);
@@ -146,7 +147,7 @@ fn a_write_or_a_delivery_for_an_earlier_epoch_is_refused_when_it_is_applied() {
     let (mut ids, mut rows, mut ledger) = (view(RegionKind::Ids), view(RegionKind::Rows), Ledger::default());
     let [first, stale] = [1, 2].map(|id| write(&ids, id as u64, id, Some(1)));
     apply(&mut ledger, &mut ids, 0, vec![first]);
-    let round = Round::new(rows.table.as_ref().unwrap(), RegionId(7), &ledger.pending[0]).unwrap();
+    let round = Round::new(rows.table.as_ref().unwrap(), Key::default(), &ledger.pending[0]).unwrap();
     let delivery = round.share(&rows.region).unwrap();
     (ids.region.epoch, rows.region.epoch) = (ids.region.epoch.next(), rows.region.epoch.next());
 

@@ -149,11 +149,11 @@ fn a_damaged_segment_is_refused_when_it_is_copied_and_when_it_is_read() {
     rows.insert(batch(&(0..50).collect::<Vec<_>>(), 7), &schema(), &meter()).unwrap();
     save(&store, &mut rows, 0).unwrap();
     let manifest = Manifest::new(Default::default(), &rows);
-    let bytes = store.read_file(manifest.files().next().unwrap(), 0, usize::MAX).unwrap();
+    let bytes = store.read_file(manifest.files().next().unwrap().id, 0, usize::MAX).unwrap();
     let copy = |bytes: &[u8]| {
         let mut arrival = store.receive().unwrap();
         arrival.append(bytes).unwrap();
-        store.adopt_all(&manifest, vec![arrival])
+        manifest.rows(vec![store.adopt_copy(arrival)?])
     };
     assert_eq!(read(&copy(&bytes).unwrap()), read(&rows));
     for place in 0..bytes.len() {
