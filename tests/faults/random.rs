@@ -76,6 +76,9 @@ async fn run(seed: u64, nodes: u32, faults: usize, tally: &mut Tally) -> Vec<Str
         rig.all_nodes().flat_map(|node| broken_votes(&rig.cluster.log(node))).collect();
     for clients in all {
         count("verdicts: rows compared in both copies".into(), clients.audit().await);
+        let check = clients.table.check().await.unwrap();
+        violations.extend((!check.is_sound()).then(|| format!("the replicas differ: {check:?}")));
+        count("verdicts: regions whose replicas were compared".into(), check.regions.len());
         clients.tally.lock().iter().for_each(|(what, &calls)| count(format!("calls: {what}"), calls));
         let verdicts =
             [("ids", clients.history.check_calls()), ("listings", clients.history.check_listings())];
