@@ -119,7 +119,7 @@ async fn a_restore_keeps_schemas_and_deadlines_and_refuses_what_is_not_whole() {
 
 #[tokio::test]
 async fn when_a_majority_is_lost_a_salvage_saves_what_is_left_and_says_what_is_not() {
-    let cluster = Cluster::paused(5);
+    let cluster = Cluster::start(5);
     let table = fleet(&cluster.client(), 5_000, 10).await;
     let survives = |info: &ninecell_client::RegionInfo| {
         info.region.kind == ninecell_client::RegionKind::Ids && info.region.replica_on(1.into()).is_some()

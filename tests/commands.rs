@@ -14,7 +14,7 @@ const STATIONS: &str = "id,Name,lon,lat,zip,tracks\n\
 
 #[test]
 fn a_first_hour() {
-    let cluster = Cluster::start(3);
+    let cluster = Cluster::unattended(3);
     let run = |line: &str| cluster.run(&words(line));
     let rows = |line: &str| json!(cluster.rows(&words(line)));
     let status = cluster.rows(&["cluster", "status"]);
@@ -61,7 +61,7 @@ fn a_first_hour() {
 
 #[test]
 fn mistakes_are_refused_with_their_cause_and_change_nothing() {
-    let cluster = Cluster::start(1);
+    let cluster = Cluster::unattended(1);
     cluster.write("stations.csv", STATIONS);
     cluster.run(&words("import stations stations.csv"));
     cluster.write("bad.csv", "id,lon,lat\n1,10,50\n2,ten,50\n3,10,95\n");

@@ -18,6 +18,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// A cluster that leaves its regions as the test makes them.
     pub fn start(nodes: usize) -> Self {
         Self::start_with(&["--nodes", &nodes.to_string()])
     }
@@ -25,13 +26,14 @@ impl Cluster {
     pub fn start_with(options: &[&str]) -> Self {
         let cluster = Self::absent();
         cluster.run(&[&["cluster", "start"], options].concat());
+        cluster.run(&["placement", "pause"]);
         cluster
     }
 
-    /// A cluster that leaves its regions as the test makes them.
-    pub fn paused(nodes: usize) -> Self {
-        let cluster = Self::start(nodes);
-        cluster.run(&["placement", "pause"]);
+    /// A cluster with the default settings, which splits, merges and moves its regions by itself.
+    pub fn unattended(nodes: usize) -> Self {
+        let cluster = Self::absent();
+        cluster.run(&["cluster", "start", "--nodes", &nodes.to_string()]);
         cluster
     }
 
@@ -59,11 +61,16 @@ impl Cluster {
         self.scratch.path().join(name)
     }
 
-    /// Runs a command line that must succeed, and lets other tasks go on meanwhile.
-    pub async fn command(&self, line: &str) -> String {
+    /// Runs a command line, and lets other tasks go on meanwhile.
+    pub async fn attempt(&self, line: &str) -> Output {
         let mut command = Command::new(BINARY);
         command.args(words(line)).current_dir(&self.scratch).env_remove("NINECELL_CLUSTER");
-        let output = tokio::task::spawn_blocking(move || command.output().unwrap()).await.unwrap();
+        tokio::task::spawn_blocking(move || command.output().unwrap()).await.unwrap()
+    }
+
+    /// The standard output of such a line, which must succeed.
+    pub async fn command(&self, line: &str) -> String {
+        let output = self.attempt(line).await;
         assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
     }
@@ -218,4 +225,15 @@ pub fn sorted<T: Ord>(mut items: Vec<T>) -> Vec<T> {
 /// Every id that a query of the whole table finds, in order.
 pub async fn all_ids(table: &Table) -> Vec<i64> {
     sorted(ids(&table.within(world()).columns(["id"]).fetch().await.unwrap()))
+}
+
+/// Splits each region that queries read in two, twice.
+pub async fn quarter(table: &Table) {
+    for _ in 0..2 {
+        for info in table.regions().await.unwrap() {
+            if info.region.kind == table.schema().queried_kind() {
+                table.split_region(info.region.id).await.unwrap();
+            }
+        }
+    }
 }

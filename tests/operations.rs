@@ -27,7 +27,7 @@ fn warnings(cluster: &Cluster, options: &str) -> String {
 
 #[tokio::test]
 async fn each_role_can_do_its_part_and_no_more_until_it_is_revoked() {
-    let cluster = Cluster::start(3);
+    let cluster = Cluster::unattended(3);
     cluster.table("points").await.put(row(1, place_of(1), 0)).await.unwrap();
     cluster.command("region split points --at d").await;
     cluster.table("doomed").await;
@@ -85,7 +85,7 @@ async fn each_role_can_do_its_part_and_no_more_until_it_is_revoked() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn certificates_are_renewed_under_load_and_one_that_is_not_is_warned_of_and_then_refused() {
-    let cluster = Cluster::start(3);
+    let cluster = Cluster::unattended(3);
     let (admin, lifetime) = (cluster.client(), Duration::from_secs(9));
     fleet(&admin, 300, 1).await;
     assert!(warnings(&cluster, "").contains("Healthy"));
@@ -135,7 +135,7 @@ async fn certificates_are_renewed_under_load_and_one_that_is_not_is_warned_of_an
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_rolling_restart_hands_leaders_over_and_fails_no_request() {
-    let cluster = Cluster::paused(3);
+    let cluster = Cluster::start(3);
     let (client, table) = (cluster.client(), fleet(&cluster.client(), 3_000, 10).await);
     table.split_at(1 << 63).await.unwrap();
     let regions = 1 + table.regions().await.unwrap().len();
@@ -166,7 +166,7 @@ async fn a_rolling_restart_hands_leaders_over_and_fails_no_request() {
 
 #[tokio::test]
 async fn status_metrics_readiness_and_logs_tell_what_is_wrong() {
-    let cluster = Cluster::start(3);
+    let cluster = Cluster::unattended(3);
     cluster.command("cluster stop").await;
     for node in 1..=3 {
         let path = cluster.folder().join(format!("node-{node}/node.toml"));

@@ -35,7 +35,7 @@ async fn balanced(cluster: &Cluster, table: &Table, nodes: &[u32]) {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn under_load_a_cluster_grows_to_five_loses_one_for_good_and_shrinks_to_three() {
     const ROWS: i64 = 30_000;
-    let cluster = Cluster::start(3);
+    let cluster = Cluster::unattended(3);
     let table = fleet(&cluster.client(), ROWS, 600).await;
     cluster.command("placement set --dead-after 6").await;
     under_traffic(&cluster, ROWS, async {
@@ -81,7 +81,7 @@ async fn under_load_a_cluster_grows_to_five_loses_one_for_good_and_shrinks_to_th
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn with_the_defaults_a_hot_spot_is_split_and_its_leaders_are_spread() {
-    let cluster = Cluster::start(3);
+    let cluster = Cluster::unattended(3);
     let table = cluster.table("points").await;
     let in_town = |seed: i64| point(13.2 + place_of(seed).lon() / 1e3, 52.5 + place_of(seed).lat() / 1e3);
     // The town has few of the rows, so the median of those lies far from it.
@@ -113,7 +113,7 @@ async fn with_the_defaults_a_hot_spot_is_split_and_its_leaders_are_spread() {
 
 #[tokio::test]
 async fn large_regions_split_and_small_cold_ones_merge_except_while_paused_and_where_split_by_hand() {
-    let cluster = Cluster::paused(3);
+    let cluster = Cluster::start(3);
     cluster.command("placement set --split-size 400KiB --merge-after 1").await;
     let table = fleet(&cluster.client(), 3_000, 1_000).await;
     let by_hand = table.split_at(1 << 63).await.unwrap().right.span.start;
@@ -133,7 +133,7 @@ async fn large_regions_split_and_small_cold_ones_merge_except_while_paused_and_w
 
 #[tokio::test]
 async fn one_node_grows_into_zones_and_a_drained_node_can_serve_again() {
-    let cluster = Cluster::start(1);
+    let cluster = Cluster::unattended(1);
     let (table, client) = (fleet(&cluster.client(), 500, 10).await, cluster.client());
     for zone in ["east", "east", "west"] {
         cluster.command(&format!("node add --zone {zone}")).await;
@@ -155,7 +155,7 @@ async fn one_node_grows_into_zones_and_a_drained_node_can_serve_again() {
 
 #[tokio::test]
 async fn a_large_import_is_spread_over_all_nodes_from_its_start() {
-    let cluster = Cluster::paused(5);
+    let cluster = Cluster::start(5);
     // It is sorted, so its first rows say nothing of the rest.
     let lines = (0..500_000).map(|id| format!("{id},{},{}\n", f64::from(id) / 4e3, id % 80));
     cluster.write("points.csv", &["id,lon,lat\n".to_owned()].into_iter().chain(lines).collect::<String>());
@@ -167,7 +167,7 @@ async fn a_large_import_is_spread_over_all_nodes_from_its_start() {
 
 #[tokio::test]
 async fn nodes_that_lose_their_disks_are_replaced_at_their_addresses_where_an_old_file_still_finds_them() {
-    let cluster = Cluster::start(3);
+    let cluster = Cluster::unattended(3);
     let table = fleet(&cluster.client(), 500, 10).await;
     std::fs::copy(cluster.folder().join("client.toml"), cluster.path("old.toml")).unwrap();
     let addresses =

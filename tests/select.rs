@@ -10,18 +10,7 @@ use serde_json::json;
 
 use self::postgres::Postgres;
 use self::random::{COLUMNS, Generator};
-use crate::harness::{Cluster, eventually, place_of};
-
-/// Splits each region that queries read in two, twice.
-async fn quarter(table: &Table) {
-    for _ in 0..2 {
-        for info in table.regions().await.unwrap() {
-            if info.region.kind == table.schema().queried_kind() {
-                table.split_region(info.region.id).await.unwrap();
-            }
-        }
-    }
-}
+use crate::harness::{Cluster, eventually, place_of, quarter};
 
 #[tokio::test]
 async fn sql_prunes_regions_and_merges_pages() {

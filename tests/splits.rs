@@ -11,7 +11,7 @@ use crate::harness::{Cluster, all_ids, eventually, ids, place_of, point, row, so
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn fifty_splits_under_inserts_and_queries_lose_and_repeat_nothing() {
-    let cluster = Cluster::paused(3);
+    let cluster = Cluster::start(3);
     let admin = cluster.table("points").await;
     let (next_id, is_done) = (AtomicI64::new(0), AtomicBool::new(false));
     let acknowledged = Mutex::new(BTreeSet::new());

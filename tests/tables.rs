@@ -8,7 +8,7 @@ use ninecell_client::{
 };
 use serde_json::json;
 
-use crate::harness::{Cluster, eventually, ids, place_of, point, row, sorted};
+use crate::harness::{Cluster, eventually, ids, place_of, point, quarter, row, sorted};
 
 const CITIES: [&str; 5] = ["", "a town with a long name", "a town with a long name, too", "Oslo", "Ås"];
 
@@ -57,17 +57,6 @@ fn condition(random: &mut Rng, depth: u8) -> String {
         7 | 8 => format!("NOT ({})", condition(random, depth - 1)),
         9 | 10 => format!("({} OR {})", condition(random, depth - 1), condition(random, depth - 1)),
         _ => format!("({} AND {})", condition(random, depth - 1), condition(random, depth - 1)),
-    }
-}
-
-/// Splits each region that queries read in two, twice.
-async fn quarter(table: &Table) {
-    for _ in 0..2 {
-        for info in table.regions().await.unwrap() {
-            if info.region.kind == table.schema().queried_kind() {
-                table.split_region(info.region.id).await.unwrap();
-            }
-        }
     }
 }
 

@@ -22,6 +22,7 @@ type Action = fn(&Rig, u32);
 async fn when_a_leader_is_killed_or_paused_callers_see_a_delay_and_no_error() {
     let (rounds, mut random) = (setting("FAILOVERS"), Rng::with_seed(setting("SEED").unwrap_or(1)));
     let rig = Rig::direct(3, &[]).await;
+    rig.cluster.command("placement resume").await;
     let admin = rig.cluster.table("fleet").await;
     admin.put_many((0..10_000).map(|id| row(id, place_of(id), 0))).await.all().unwrap();
     for _ in 1..6 {

@@ -91,7 +91,7 @@ async fn a_crash_at_any_moment_of_a_move_leaves_no_half_changed_membership() {
 
 #[tokio::test]
 async fn a_region_that_was_merged_away_serves_nothing_and_brings_back_no_deleted_row() {
-    let cluster = Cluster::paused(3);
+    let cluster = Cluster::start(3);
     let table = fleet(&cluster.client(), 40_000, 10).await;
     eventually("the rows are in files", async || {
         (1..=3).all(|node| cluster.files(node, "segment").len() == 4)
@@ -120,7 +120,7 @@ async fn a_region_that_was_merged_away_serves_nothing_and_brings_back_no_deleted
 
 #[tokio::test]
 async fn a_merge_waits_for_a_replica_that_is_down_and_first_brings_its_sides_together() {
-    let cluster = Cluster::paused(4);
+    let cluster = Cluster::start(4);
     let table = fleet(&cluster.client(), ROWS, 10).await;
     let split = table.split_at(1 << 63).await.unwrap();
     let (left, absent) = (split.left, split.right.replicas[2].node);
@@ -149,7 +149,7 @@ async fn a_merge_waits_for_a_replica_that_is_down_and_first_brings_its_sides_tog
 
 #[tokio::test]
 async fn a_copy_is_throttled_and_holds_off_a_split_and_a_move_to_a_dead_node_is_reversed() {
-    let cluster = Cluster::paused(4);
+    let cluster = Cluster::start(4);
     cluster.command("placement set --copy-rate 1MiB").await;
     let table = fleet(&cluster.client(), ROWS, 1_500).await;
     let region = first(&table, RegionKind::Rows).await;
@@ -175,7 +175,7 @@ async fn a_copy_is_throttled_and_holds_off_a_split_and_a_move_to_a_dead_node_is_
 
 #[tokio::test]
 async fn a_stream_keeps_its_snapshot_through_merges_of_both_kinds_and_a_move() {
-    let cluster = Cluster::paused(4);
+    let cluster = Cluster::start(4);
     let table = fleet(&cluster.client(), 12_000, 2_000).await;
     for _ in 0..11 {
         split_largest(&table, RegionKind::Rows).await;

@@ -61,7 +61,6 @@ impl Rig {
 
     fn founded(nodes: u32, options: &[&str]) -> Self {
         let cluster = Cluster::start_with(&[&["--nodes", &nodes.to_string()], options].concat());
-        cluster.run(&["placement", "pause"]);
         cluster.run(&["cluster", "stop"]);
         Self {
             connection: Connection::load(&cluster.folder()).unwrap(),
@@ -108,7 +107,8 @@ impl Rig {
             "node join {} --address {address} --memory 16MiB --no-run --timeout 60",
             folder.display()
         );
-        assert_eq!(self.cluster.command(&format!("{join} --format csv")).await, format!("node\n{node}\n"));
+        // A command that finds every node down does not wait for them.
+        eventually("the node has joined", async || self.cluster.attempt(&join).await.status.success()).await;
         self.wire(node);
         self.start(node);
         self.last.store(node, Relaxed);
@@ -120,7 +120,9 @@ impl Rig {
     pub async fn retire_oldest(&self) {
         let node = *self.members.lock().iter().find(|(_, is_leaving)| !**is_leaving).unwrap().0;
         self.members.lock().insert(node, true);
-        self.cluster.client().set_standing(NodeId(node), Standing::Leaving, true).await.unwrap();
+        let admin = self.cluster.client();
+        let order = async || admin.set_standing(NodeId(node), Standing::Leaving, true).await.is_ok();
+        eventually("the node is leaving", order).await;
     }
 
     /// Forgets the nodes that are out, and returns how many are still leaving.

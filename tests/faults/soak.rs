@@ -43,6 +43,7 @@ async fn a_fixed_fleet_takes_updates_for_ever() {
     let (objects, duration) = minutes.map_or((10_000, 5), |minutes| (200_000, 60 * minutes));
     let period = Duration::from_secs(duration) / PERIODS as u32;
     let (rig, twin) = (Rig::direct(3, &[]).await, Cluster::start(3));
+    rig.cluster.command("placement resume").await;
     let columns = [("id", Int), ("lon", Float), ("lat", Float), ("status", Text), ("seen", Int)];
     let schema = Schema::declare(columns).id(["id"]).position().expiry(Some(EXPIRY)).build().unwrap();
     let table = rig.cluster.client().create_table("fleet", schema.clone()).await.unwrap();

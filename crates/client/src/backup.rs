@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use futures_util::future::{join_all, try_join_all};
 use ninecell_model::backup::{Dump, Holding, Inventory};
-use ninecell_model::wire::{Change, Describe, ListTables, Refusal};
+use ninecell_model::wire::{Change, Describe, ListTables, Observe, Refusal};
 use ninecell_model::{Batch, Directory, Epoch, Key, NodeId, Region, RegionKind, Schema, Snapshot, Span};
 use tokio::sync::oneshot;
 
@@ -58,7 +58,10 @@ impl Client {
         let open = listed.iter().map(async |table| {
             let table = self.open(self.router.ask_meta(&Describe::Again(table.id), &mut self.retry()).await?);
             // No write is halted for the sake of a region that turns out to have no leader.
-            table.routes.halt(Span::default()).await.map(|_| table)
+            let observe = |region: &Region| Observe(region.route());
+            let replies =
+                table.routes.ask_each(RegionKind::Ids, Span::default(), self.retry(), observe).await;
+            replies.into_iter().try_for_each(|(_, reply)| reply.map(drop)).map(|()| table)
         });
         let tables = try_join_all(open.collect::<Vec<_>>()).await?;
         let halts =

@@ -107,6 +107,42 @@ fn rows_follow_a_model_through_compactions_that_overlap_writes_and_splits() {
     }
 }
 
+#[test]
+fn halves_that_share_a_file_keep_their_own_deletes_when_they_are_joined_compacted_and_undone() {
+    for seed in 0..20 {
+        let (mut random, whole) = (Rng::with_seed(seed), Span::default());
+        let (store, _) = Store::open(FragileDisk::default().shared(), 1 << 20).unwrap();
+        let (mut rows, mut model) = (RowSet::default(), Model::new());
+        while model.is_empty() {
+            write(&mut rows, &mut model, &whole, 30_000, &mut random);
+        }
+        save(&store, &mut rows, 0).unwrap();
+        let [_, median] = rows.scan(&meter()).middle().unwrap().unwrap();
+        let [left, right] = <[Span; 2]>::from(whole.split(&median).unwrap()).map(|span| {
+            let mut half = rows.clipped(&span, &meter()).unwrap();
+            write(&mut half, &mut model, &span, 500, &mut random);
+            if random.u8(0..4) == 0 {
+                save(&store, &mut half, 0).unwrap();
+            }
+            half
+        });
+        rows = left.joined(&right);
+        assert!(matches(&rows, &model), "seed {seed}");
+
+        let (mut undone, some) = (rows.clone(), batch(&Vec::from_iter((0..100_000).step_by(7)), 0));
+        let removed = undone.take(some.keys(), &schema(), &meter()).unwrap();
+        assert!(undone.live() < rows.live());
+        undone.restore(&removed, &schema(), &meter()).unwrap();
+        assert!(matches(&undone, &model), "seed {seed}");
+
+        let mut compaction =
+            Compaction::begin(&mut rows, random.choice([Effort::Steady, Effort::Regroup]).unwrap());
+        write(&mut rows, &mut model, &whole, 500, &mut random);
+        compaction.run(&store, Some(&schema())).unwrap();
+        assert!(matches(&compaction.finish(&rows, &whole).unwrap(), &model), "seed {seed}");
+    }
+}
+
 pub(super) fn save(store: &Store, rows: &mut RowSet, label: u8) -> Result<()> {
     let mut compaction = Compaction::begin(rows, Effort::Thorough);
     store.save(REGION, vec![label].into(), &compaction.run(store, Some(&schema()))?)?;
