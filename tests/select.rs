@@ -5,7 +5,7 @@ mod random;
 
 use fastrand::Rng;
 use futures_util::TryStreamExt;
-use ninecell_client::{Column, DataType, Explain, Row, Schema, Table, Value};
+use ninecell_client::{Column, DataType, Explain, Row, Schema, Value};
 use serde_json::json;
 
 use self::postgres::Postgres;

@@ -50,6 +50,9 @@ impl Rig {
         let ports = (fastrand::u16(2_000..9_000)..).filter(free);
         let address = |(id, port)| NodeAddress { id: NodeId(id), address: format!("127.0.0.1:{port}") };
         rig.connection.nodes.extend((nodes + 1..=nodes + later).zip(ports).map(address));
+        // All the founders may go.
+        fs::write(Layout(&rig.cluster.folder()).connection(), toml::to_string(&rig.connection).unwrap())
+            .unwrap();
         rig.nodes().for_each(|node| rig.wire(node));
         rig.running().await
     }
