@@ -36,6 +36,7 @@ pub(crate) const SUCCESSOR_LAG_MAX: u64 = 16;
 pub(crate) struct Replica {
     pub(crate) region: RegionId,
     pub(crate) raft: Raft,
+    log: LogStore,
     pub(crate) state: Arc<State>,
     /// Only id regions use it.
     pub(crate) writer: Writer,
@@ -64,12 +65,15 @@ impl Replica {
             let log = LogStore::new(host.log.clone(), region);
             log.begin_at(saved.book.applied).await.map_err(|error| NodeError::Failed(error.to_string()))?;
             let state = Arc::new(State::new(host, saved, rows));
-            let raft = Raft::new(id, raft::config(), Peers(state.clone()), log, Machine(state.clone())).await;
+            let raft =
+                Raft::new(id, raft::config(), Peers(state.clone()), log.clone(), Machine(state.clone()))
+                    .await;
             let raft =
                 raft.map_err(|error| NodeError::Failed(format!("cannot start region {region}: {error}")))?;
             Ok(Arc::new(Self {
                 region,
                 raft,
+                log,
                 state,
                 writer: Writer::new(),
                 reaper: Mutex::default(),
@@ -82,6 +86,7 @@ impl Replica {
 
     pub(crate) async fn stop(&self) {
         let _ = self.raft.shutdown().await;
+        self.log.close();
     }
 
     /// A view with every write acknowledged so far, if this replica leads.

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use ninecell_model::{RegionId, ReplicaId};
 use ninecell_store::{Durable, Log, Position, Vote};
@@ -21,11 +22,17 @@ const APPEND_BYTES: usize = 1 << 20;
 pub(crate) struct LogStore {
     log: Arc<Log>,
     region: RegionId,
+    is_closed: Arc<AtomicBool>,
 }
 
 impl LogStore {
     pub(crate) fn new(log: Arc<Log>, region: RegionId) -> Self {
-        Self { log, region }
+        Self { log, region, is_closed: Arc::default() }
+    }
+
+    /// Fails all later reads. openraft's worker can outlast a shutdown, and must not find entries missing.
+    pub(crate) fn close(&self) {
+        self.is_closed.store(true, Ordering::SeqCst);
     }
 
     /// Makes the vote and the log agree with a manifest that did not come of them: a seed, or a peer's copy.
@@ -48,6 +55,9 @@ impl LogStore {
 
     fn read(&self, indexes: Range<u64>, bytes_max: usize) -> io::Result<Vec<EntryOf<Types>>> {
         let entries = self.log.read(self.region, indexes, bytes_max).into_iter();
+        if self.is_closed.load(Ordering::SeqCst) {
+            return Err(io::Error::other("the replica has stopped"));
+        }
         entries.map(|entry| raft_entry(entry).map_err(io::Error::other)).collect()
     }
 }

@@ -85,12 +85,13 @@ async fn a_power_cut_at_any_step_of_a_nodes_work_loses_nothing_that_was_acknowle
 #[tokio::test(flavor = "multi_thread")]
 async fn any_failed_sync_stops_the_node_though_the_next_would_succeed() {
     let kinds = Arc::new(Mutex::new(BTreeSet::new()));
-    let fail = |nth: usize| {
+    let fail = |(nth, kind): (usize, Option<&'static str>)| {
         let (disk, promise, kinds) = (founded(), Arc::<Mutex<Promise>>::default(), kinds.clone());
         let (syncs, has_failed) = (AtomicUsize::new(0), Arc::new(AtomicBool::new(false)));
         let own = has_failed.clone();
         disk.before_each_step(move |_, step| {
-            if !step.is_sync || syncs.fetch_add(1, SeqCst) != nth {
+            let counts = step.is_sync && kind.is_none_or(|kind| kind == kind_of(step.name));
+            if !counts || syncs.fetch_add(1, SeqCst) != nth {
                 return Ok(());
             }
             kinds.lock().insert(kind_of(step.name));
@@ -124,7 +125,9 @@ async fn any_failed_sync_stops_the_node_though_the_next_would_succeed() {
             recover(disk.after_cut(&mut Rng::with_seed(nth as u64)), promise, format!("sync {nth}")).await;
         }
     };
-    in_parallel(0..steps(|step| step.is_sync).await, fail).await;
+    // The place of that sync among the others differs from run to run.
+    let places = (0..steps(|step| step.is_sync).await).map(|nth| (nth, None));
+    in_parallel(places.chain([(0, Some("tombstones.draft"))]), fail).await;
     assert!(
         kinds.lock().iter().eq(["", ".log", ".manifest.draft", ".segment", "tombstones.draft"]),
         "{kinds:?}"
