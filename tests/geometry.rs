@@ -154,6 +154,23 @@ async fn many_rows_at_one_position_are_paged_split_and_ranked_by_id() {
 }
 
 #[tokio::test]
+async fn a_crowd_within_one_geohash_is_ranked_by_distance_before_id() {
+    let cluster = Cluster::start(1);
+    let table = cluster.table("depot").await;
+    // Three spots, some micrometres apart. The nearest has the highest ids, and so comes last in key order.
+    let place = |id: i64| point(2.35 + (id / 5_000) as f64 * 1e-10, 48.85);
+    assert_eq!(place(0).geohash(), place(14_999).geohash());
+    table.put_many((0..15_000).map(|id| row(id, place(id), 0))).await.all().unwrap();
+    let ranked: Vec<_> = (0..3).rev().flat_map(|spot| 5_000 * spot..5_000 * (spot + 1)).collect();
+    for k in [4, 3_000, 7_000] {
+        let nearest = table.nearest(point(2.351, 48.85), k);
+        let first = nearest.clone().page().await.unwrap();
+        let second = nearest.after(first.next).page().await.unwrap();
+        assert_eq!([ids(&first.records), ids(&second.records)].concat(), ranked[..2 * k], "{k}");
+    }
+}
+
+#[tokio::test]
 async fn work_is_done_on_the_nodes_and_only_near_the_query() {
     let cluster = Cluster::start(1);
     let table = cluster.table("grid").await;

@@ -78,7 +78,7 @@ impl Origin {
 
     #[inline]
     fn haversine(&self, lon_gap: f64, lat_gap: f64, lat: f64) -> f64 {
-        let half = |degrees: f64| (degrees.to_radians() / 2.0).sin().powi(2);
+        let half = |degrees: f64| sin(degrees.to_radians() / 2.0).powi(2);
         half(lat_gap) + self.cos_lat * cos_lat(lat) * half(lon_gap)
     }
 }
@@ -101,7 +101,23 @@ impl Reach {
 /// Exactly zero at a pole, so that all of a pole's longitudes are one place.
 #[inline]
 fn cos_lat(lat: f64) -> f64 {
-    (90.0 - lat.abs()).to_radians().sin()
+    sin((90.0 - lat.abs()).to_radians())
+}
+
+/// The sine of up to a right angle, by its Taylor series, whose remainder there is below rounding. Unlike the
+/// system's, it has no branch and no table, and is the same on every node.
+#[inline]
+fn sin(radians: f64) -> f64 {
+    const TERMS: [f64; 10] = {
+        let (mut terms, mut term, mut place) = ([0.0; 10], 1.0, 0);
+        while place < terms.len() {
+            term /= -(((2 * place + 2) * (2 * place + 3)) as f64);
+            (terms[place], place) = (term, place + 1);
+        }
+        terms
+    };
+    let square = radians * radians;
+    radians + radians * TERMS.iter().rev().fold(0.0, |sum, term| (sum + term) * square)
 }
 
 /// The shorter way round between two meridians. The two signs of 180 give the same result.
@@ -118,4 +134,16 @@ fn least_lon_gap(lon: f64, rect: &Rect) -> f64 {
 #[inline]
 fn meters(haversine: f64) -> f64 {
     2.0 * EARTH_RADIUS_METERS * haversine.sqrt().min(1.0).asin()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_sine_is_the_systems_but_for_rounding() {
+        for step in -100_000..=100_000 {
+            let radians = std::f64::consts::FRAC_PI_2 * (f64::from(step) / 1e5).powi(3);
+            let error = (super::sin(radians) - radians.sin()).abs();
+            assert!(error <= 2.0 * f64::EPSILON * radians.sin().abs(), "{radians}");
+        }
+    }
 }

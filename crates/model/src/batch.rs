@@ -1,9 +1,10 @@
 //! Rows held column by column: the one form in which they travel, are logged and are stored.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float64Type, UInt64Type};
+use arrow_array::types::{Float64Type, Int64Type, UInt64Type};
 use arrow_array::{Array, ArrayRef, BinaryArray, UInt32Array};
 use arrow_schema::DataType as ArrowType;
 use bytes::Bytes;
@@ -152,6 +153,17 @@ impl Batch {
     fn map(&self, rows: usize, f: impl Fn(usize, &ArrayRef) -> ArrayRef) -> Self {
         let columns = self.columns.iter().enumerate().map(|(place, (id, array))| (*id, f(place, array)));
         Self { rows, columns: columns.collect() }
+    }
+
+    /// Has the processor begin to fetch the numbers of one row, for all columns at once.
+    pub fn warm(&self, row: usize) {
+        for (_, array) in &self.columns {
+            match array.data_type() {
+                ArrowType::Int64 => _ = black_box(array.as_primitive::<Int64Type>().value(row)),
+                ArrowType::Float64 => _ = black_box(array.as_primitive::<Float64Type>().value(row)),
+                _ => _ = black_box(offsets(array).map(|offsets| offsets[row])),
+            }
+        }
     }
 
     /// The decoded size of the rows.

@@ -1,5 +1,8 @@
 //! Keys and spans of keys.
 
+use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
+
 use ninecell_geo::Cell;
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +10,7 @@ use serde::{Deserialize, Serialize};
 ///
 /// The head is a number, so that almost every comparison is one instruction. In a table of points it is
 /// the geohash in row regions and a hash of the id in id regions, and the tail is the id.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Eq, Serialize, Deserialize)]
 pub struct Key {
     /// The first eight bytes, padded with zeros.
     pub head: u64,
@@ -16,7 +19,7 @@ pub struct Key {
 }
 
 /// A borrowed [`Key`], in the same order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Eq)]
 pub struct KeyRef<'a> {
     /// The first eight bytes, padded with zeros.
     pub head: u64,
@@ -40,6 +43,61 @@ impl KeyRef<'_> {
     /// Copies the key.
     pub fn to_key(self) -> Key {
         Key { head: self.head, tail: self.tail.to_vec() }
+    }
+}
+
+/// The bounds of spans mostly have empty tails. `memcmp` is slow for those, as their address is not mapped.
+impl Ord for KeyRef<'_> {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.head.cmp(&other.head).then_with(|| {
+            if self.tail.is_empty() || other.tail.is_empty() {
+                self.tail.len().cmp(&other.tail.len())
+            } else {
+                self.tail.cmp(other.tail)
+            }
+        })
+    }
+}
+
+impl PartialOrd for KeyRef<'_> {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for KeyRef<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Ord for Key {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.as_ref().cmp(&other.as_ref())
+    }
+}
+
+impl PartialOrd for Key {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Key {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.as_ref() == other.as_ref()
+    }
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.head, &self.tail).hash(state);
     }
 }
 

@@ -4,6 +4,8 @@
 mod bitmap;
 mod coprocessor;
 mod expr;
+mod find;
+mod gather;
 mod meter;
 mod nearest;
 mod reduce;

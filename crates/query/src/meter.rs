@@ -96,10 +96,11 @@ impl Meter {
         (result, reads)
     }
 
-    /// Notes that the chunk at `place` was needed. Only the first time counts.
+    /// Notes that a chunk was needed, given its file and offset. Only the first time counts.
     #[inline]
-    pub fn note(&self, place: (u64, u64), read: Read) {
+    pub fn note(&self, describe: impl FnOnce() -> ((u64, u64), Read)) {
         if let Some(reads) = &mut *self.reads.borrow_mut() {
+            let (place, read) = describe();
             reads.entry(place).or_insert(read);
         }
     }

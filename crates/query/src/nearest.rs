@@ -67,7 +67,7 @@ pub(crate) fn nearest<'a>(
         settled: 0,
     };
     if !schema.is_spatial() {
-        search.measure(whole)?;
+        search.measure(whole, None)?;
         search.settle()?;
         return search.finish(span, columns, None);
     }
@@ -118,9 +118,11 @@ impl Search<'_, '_> {
                 continue;
             }
             let stretch = known.map_or_else(|| self.scan.clip(whole, cell), Ok)?;
+            // The longer a search has gone on, the less it gains by looking at little at a time.
+            let leaf_rows = leaf_rows.max(self.sieve.examined as usize / 8);
             let must_split = stretch.len() > leaf_rows || searched.iter().any(|&done| cell.contains(done));
             let Some(children) = cell.children().filter(|_| must_split) else {
-                self.measure(stretch)?;
+                self.measure(stretch, (cell.level() == Cell::LEVEL_MAX).then(|| cell.first_key()))?;
                 continue;
             };
             self.scan.meter.charge(4 * DISTANCE_WORK)?;
@@ -134,8 +136,10 @@ impl Search<'_, '_> {
         self.settle()
     }
 
-    fn measure(&mut self, mut rest: Stretch) -> Result<(), Stop> {
+    /// `head` is given if all the rows have the same.
+    fn measure(&mut self, mut rest: Stretch, head: Option<u64>) -> Result<(), Stop> {
         while !rest.is_empty() {
+            let beaten = head.map(|head| self.beaten_position(head)).transpose()?.flatten();
             let step = self.scan.take_first(&mut rest, STEP_ROWS_MAX)?;
             let reach = self.origin.reach(self.bound_meters);
             let mut measured = 0;
@@ -151,7 +155,8 @@ impl Search<'_, '_> {
                 }
                 Ok(())
             };
-            self.sieve.by_position(self.scan, &step, |lon, lat| reach.may_contain(lon, lat), accept)?;
+            let is_placed = |lon, lat| beaten != Some((lon, lat)) && reach.may_contain(lon, lat);
+            self.sieve.by_position(self.scan, &step, is_placed, accept)?;
             self.scan.meter.charge(measured * DISTANCE_WORK)?;
             // For a large k, sorting after every cell would cost more than the tighter bound saves.
             if self.best.len() >= self.k && self.best.len() > self.settled + self.k / 8 {
@@ -159,6 +164,19 @@ impl Search<'_, '_> {
             }
         }
         Ok(())
+    }
+
+    /// The position of the k-th row, if it has this head. Rows of one head come in the order of their ids, so
+    /// those that are still to come at that position all lose the tie. A depot can have a million of them.
+    fn beaten_position(&mut self, head: u64) -> Result<Option<(f64, f64)>, Stop> {
+        let (Some(&(_, last)), Some((lon, lat))) =
+            (self.best[..self.settled].get(self.k - 1), self.schema.position())
+        else {
+            return Ok(None);
+        };
+        let row = self.scan.gather_all(&[last], &[ColumnId::HEAD, lon, lat])?;
+        let is_own = self.tails_are_ids() && row.unsigned(ColumnId::HEAD) == [head];
+        Ok(is_own.then(|| (row.floats(lon)[0], row.floats(lat)[0])))
     }
 
     /// Keeps the k best, in order, and tightens the bound.

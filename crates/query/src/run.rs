@@ -23,6 +23,9 @@ pub trait Blocks {
     /// The family that holds `column`, for the rows of one block. There is none if the column is newer.
     fn load(&self, block: usize, column: ColumnId, meter: &Meter) -> Result<Option<Arc<Batch>>, Stop>;
 
+    /// Has the processor begin to fetch what a [`load`](Self::load) of these columns will need.
+    fn warm(&self, block: usize, columns: &[ColumnId]);
+
     /// Drops from `places` some whose head, in the sorted `heads`, no row here has.
     fn sift(&self, heads: &[u64], places: &mut Vec<u32>, meter: &Meter) -> Result<(), Stop>;
 }
@@ -89,7 +92,8 @@ impl BlockIndex {
         self.ends.partition_point(|&end| end <= row)
     }
 
-    fn rows_of(&self, block: usize) -> Range<usize> {
+    /// The rows of a block.
+    pub fn rows_of(&self, block: usize) -> Range<usize> {
         block.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[block]
     }
 }
@@ -155,6 +159,32 @@ impl<'a> Reader<'a> {
         self.block.clone()
     }
 
+    /// The first block whose greatest head is `head` or more, if a row of the run can have that head.
+    #[inline]
+    pub(crate) fn block_reaching(&self, head: u64) -> Option<Block> {
+        let number = self.index.block_reaching(head);
+        (*self.index.first_heads.get(number)? <= head)
+            .then(|| Block { number, rows: self.index.rows_of(number) })
+    }
+
+    pub(crate) fn warm(&self, block: &Block, columns: &[ColumnId]) {
+        self.run.blocks.warm(block.number, columns);
+    }
+
+    /// The family that holds a column of the key, for each of `blocks`, which are in order.
+    pub(crate) fn families(&self, blocks: &[Block], column: ColumnId) -> Result<Vec<Arc<Batch>>, Stop> {
+        let mut families = Vec::with_capacity(blocks.len());
+        for same in blocks.chunk_by(|a, b| a.number == b.number) {
+            families.extend(std::iter::repeat_n(self.load(same[0].number, column)?, same.len()));
+        }
+        Ok(families)
+    }
+
+    #[inline]
+    fn load(&self, block: usize, column: ColumnId) -> Result<Arc<Batch>, Stop> {
+        self.run.blocks.load(block, column, self.meter)?.map_or_else(|| self.nulls(block, column), Ok)
+    }
+
     /// The family that holds `column`, for the rows of one block.
     pub(crate) fn family(&mut self, block: usize, column: ColumnId) -> Result<&Arc<Batch>, Stop> {
         let known =
@@ -163,8 +193,7 @@ impl<'a> Reader<'a> {
             if self.recent.len() == RECENT_MAX {
                 self.recent.remove(0);
             }
-            let family = self.run.blocks.load(block, column, self.meter)?;
-            self.recent.push((block, family.map_or_else(|| self.nulls(block, column), Ok)?));
+            self.recent.push((block, self.load(block, column)?));
         }
         Ok(&self.recent[known.unwrap_or(self.recent.len() - 1)].1)
     }
@@ -179,8 +208,12 @@ impl<'a> Reader<'a> {
 
     /// Some columns of one block.
     pub(crate) fn columns(&mut self, block: &Block, columns: &[ColumnId]) -> Result<Batch, Stop> {
-        let arrays = columns.iter().map(|&id| Ok((id, self.family(block.number, id)?.array(id).clone())));
-        Ok(Batch::new(block.rows.len(), arrays.collect::<Result<_, Stop>>()?))
+        let mut arrays = Vec::with_capacity(columns.len());
+        while let Some(&first) = columns.get(arrays.len()) {
+            let (family, rest) = (self.family(block.number, first)?, &columns[arrays.len()..]);
+            arrays.extend(rest.iter().map_while(|&id| Some((id, family.get(id)?.clone()))));
+        }
+        Ok(Batch::new(block.rows.len(), arrays))
     }
 
     #[inline]
@@ -225,7 +258,9 @@ impl<'a> Reader<'a> {
         };
         let (first, heads) = self.heads_around(block_start)?;
         let [from, to] = [rows.start, rows.end].map(|row| row.clamp(first, first + heads.len()));
-        Ok((from + count_below(&heads[from - first..to - first], head)).clamp(rows.start, rows.end))
+        let mut search = Search::new(&heads[from - first..to - first], head);
+        while search.step::<16>() {}
+        Ok((from + search.below()).clamp(rows.start, rows.end))
     }
 
     /// The first of `rows` whose key is `key` or more, or their end.
@@ -267,17 +302,40 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// How many of the sorted `heads` are less than `head`.
+/// Counts the sorted heads that are less than one head.
 ///
 /// Heads are seldom in the processor's cache. A binary search waits for memory at every step, whereas the
-/// seven probes of a step here do not depend on each other, and are fetched together.
-fn count_below(mut heads: &[u64], head: u64) -> usize {
-    let mut below = 0;
-    while heads.len() > 32 {
-        let step = heads.len() / 8;
-        let steps = (1..8).filter(|probe| heads[probe * step] < head).count();
-        below += steps * step;
-        heads = &heads[steps * step..if steps == 7 { heads.len() } else { (steps + 1) * step }];
+/// probes of a wider step do not depend on each other, and are fetched together.
+pub(crate) struct Search<'a> {
+    head: u64,
+    /// The heads that are still in question.
+    rest: &'a [u64],
+    /// How many come before those.
+    passed: usize,
+}
+
+impl<'a> Search<'a> {
+    pub(crate) fn new(heads: &'a [u64], head: u64) -> Self {
+        Self { head, rest: heads, passed: 0 }
     }
-    below + heads.iter().filter(|&&own| own < head).count()
+
+    /// Keeps one of so many shares of the heads, or returns false if few are left. No branch depends on a head.
+    #[inline]
+    pub(crate) fn step<const WAYS: usize>(&mut self) -> bool {
+        if self.rest.len() < 2 * WAYS.max(4) {
+            return false;
+        }
+        let share = self.rest.len() / WAYS;
+        let passed =
+            share * (1..WAYS).map(|way| usize::from(self.rest[way * share] < self.head)).sum::<usize>();
+        self.rest = &self.rest[passed..][..self.rest.len() - (WAYS - 1) * share];
+        self.passed += passed;
+        true
+    }
+
+    /// The result.
+    #[inline]
+    pub(crate) fn below(&self) -> usize {
+        self.passed + self.rest.iter().filter(|&&own| own < self.head).count()
+    }
 }

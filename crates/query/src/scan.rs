@@ -3,22 +3,17 @@
 //! A live row is in exactly one run, so nothing is merged away: a stretch of keys is a range of rows in
 //! each run, and its rows are counted, tested and picked run by run.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use ninecell_geo::Cell;
-use ninecell_model::{Batch, ColumnId, Expiry, Key, KeyRef, Keys, Schema, Span, Time};
+use ninecell_model::{Expiry, Key, KeyRef, Schema, Span, Time};
 use smallvec::SmallVec;
 
 use crate::run::Reader;
 use crate::{Meter, Run, Stop};
 
 /// The work of finding a key in one run.
-const SEEK_WORK: usize = 20;
-/// A gather holds about this many bytes of blocks at most.
-const GATHER_BYTES_MAX: usize = 32 << 20;
-/// Runs in memory are single large blocks, and holding them costs nothing more.
-const BLOCK_BYTES_COUNTED_MAX: usize = 1 << 20;
+pub(crate) const SEEK_WORK: usize = 20;
 const MEDIAN_SAMPLES: usize = 256;
 const SAMPLE_ROWS: usize = 2_048;
 
@@ -197,87 +192,6 @@ impl<'a> Scan<'a> {
     /// The key of one row.
     pub fn key(&mut self, place: Place) -> Result<Key, Stop> {
         self.readers[place.run].key(place.row)
-    }
-
-    /// The live row of each of the sorted `keys`, where there is one.
-    pub fn find(&mut self, keys: Keys<'_>) -> Result<Vec<Option<Place>>, Stop> {
-        let mut found = vec![None; keys.heads.len()];
-        let mut sought = Vec::with_capacity(found.len());
-        for (run, reader) in self.readers.iter_mut().enumerate().rev() {
-            sought.clear();
-            sought.extend((0..).zip(&found).filter(|(_, found)| found.is_none()).map(|(place, _)| place));
-            self.meter.charge(2 * sought.len())?;
-            reader.run.blocks.sift(keys.heads, &mut sought, self.meter)?;
-            self.meter.charge(SEEK_WORK * sought.len())?;
-            let mut rows = reader.run.rows.clone();
-            for &place in &sought {
-                let key = keys.get(place as usize);
-                rows.start = reader.seek(key.head, &rows)?;
-                if rows.is_empty() || reader.head(rows.start)? != key.head {
-                    continue;
-                }
-                rows.start = reader.seek_tail(key, rows.clone())?;
-                let row = rows.start;
-                let is_live = !rows.is_empty() && !reader.run.dead.contains(row);
-                if is_live && reader.head(row)? == key.head && reader.tail(row)? == key.tail {
-                    found[place as usize] = Some(Place { run, row });
-                }
-            }
-        }
-        Ok(found)
-    }
-
-    /// Reads `columns` for the first of `places`: all of them, or as many as memory comfortably holds.
-    pub fn gather_some(&mut self, places: &[Place], columns: &[ColumnId]) -> Result<Batch, Stop> {
-        self.meter.charge(places.len() * columns.len())?;
-        let mut sources = Vec::new();
-        let mut numbers = BTreeMap::new();
-        let mut latest: SmallVec<[(Range<usize>, usize); 4]> =
-            smallvec::smallvec![(0..0, 0); self.readers.len()];
-        let mut picks = Vec::with_capacity(places.len());
-        let mut bytes = 0;
-        for &Place { run, row } in places {
-            if !latest[run].0.contains(&row) {
-                let block = self.readers[run].block(row);
-                let number = *numbers.entry((run, block.number)).or_insert(sources.len());
-                if number == sources.len() {
-                    if bytes > GATHER_BYTES_MAX {
-                        break;
-                    }
-                    let source = self.readers[run].columns(&block, columns)?;
-                    bytes += source.bytes().min(BLOCK_BYTES_COUNTED_MAX);
-                    sources.push(source);
-                }
-                latest[run] = (block.rows, number);
-            }
-            picks.push((latest[run].1, row - latest[run].0.start));
-        }
-        Ok(Batch::interleave(&sources.iter().collect::<Vec<_>>(), &picks))
-    }
-
-    /// Reads `columns` for all of `places`, or returns `None` if they take more than `bytes_max`.
-    /// With no places, the batch has no columns.
-    pub fn gather(
-        &mut self,
-        places: &[Place],
-        columns: &[ColumnId],
-        bytes_max: usize,
-    ) -> Result<Option<Batch>, Stop> {
-        let (mut pieces, mut rows, mut bytes) = (Vec::new(), 0, 0);
-        while rows < places.len() && bytes <= bytes_max {
-            let piece = self.gather_some(&places[rows..], columns)?;
-            (rows, bytes) = (rows + piece.len(), bytes + piece.bytes());
-            pieces.push(piece);
-        }
-        Ok((bytes <= bytes_max).then(|| match pieces.len() {
-            1 => pieces.remove(0),
-            _ => Batch::concat(&pieces.iter().collect::<Vec<_>>()),
-        }))
-    }
-
-    /// Reads `columns` for all of `places`, whose size the caller has bounded.
-    pub fn gather_all(&mut self, places: &[Place], columns: &[ColumnId]) -> Result<Batch, Stop> {
-        Ok(self.gather(places, columns, usize::MAX)?.expect("there is no limit"))
     }
 
     /// Two keys, in order, with about half of the live rows on either side of them, if there are two.

@@ -1,4 +1,4 @@
-//! Tests the rows of a stretch: first whether they are alive, then their position, then their attributes.
+//! Tests the rows of a stretch: whether they are alive, their position and their attributes.
 
 use std::ops::Range;
 
@@ -79,19 +79,31 @@ impl Sieve {
         mut accept: impl FnMut(Passed<'_, '_>, &[f64], &[f64]) -> Result<(), Stop>,
     ) -> Result<(), Stop> {
         let (lon, lat) = self.position.ok_or_else(|| invalid!("the table has no position"))?;
-        each_block(scan, stretch, self.row_work, |run, reader, block, rows| {
+        // A filter reads few columns and is quick. But a division by zero outside the area must not fail the query.
+        let is_filter_first = self.filter.as_ref().is_some_and(|(filter, _)| !filter.can_fail());
+        each_block(scan, stretch, self.row_work, |run, reader, block, tested| {
+            self.enter(&tested);
+            if is_filter_first {
+                self.thin(reader, block, &tested)?;
+                if self.survivors.is_empty() {
+                    return Ok(());
+                }
+            }
             let (lons, lats) =
                 (reader.family(block.number, lon)?.clone(), reader.family(block.number, lat)?.clone());
-            let (lons, lats) = (&lons.floats(lon)[rows.clone()], &lats.floats(lat)[rows.clone()]);
+            let (lons, lats) = (&lons.floats(lon)[tested.clone()], &lats.floats(lat)[tested.clone()]);
             // Every row is written and few are kept, which spares the loop a branch that it would mispredict.
-            self.survivors.resize(rows.len(), 0);
-            let mut kept = 0;
-            for (row, (&lon, &lat)) in lons.iter().zip(lats).enumerate() {
-                self.survivors[kept] = row as u32;
-                kept += usize::from(is_placed(lon, lat));
+            let (survivors, mut kept) = (&mut self.survivors[..], 0);
+            for place in 0..survivors.len() {
+                let row = survivors[place];
+                survivors[kept] = row;
+                kept += usize::from(is_placed(lons[row as usize], lats[row as usize]));
             }
             self.survivors.truncate(kept);
-            self.finish(run, reader, block, rows)?.map_or(Ok(()), |passed| accept(passed, lons, lats))
+            if !is_filter_first {
+                self.thin(reader, block, &tested)?;
+            }
+            self.passed(run, reader, block, tested).map_or(Ok(()), |passed| accept(passed, lons, lats))
         })
     }
 
@@ -102,29 +114,31 @@ impl Sieve {
         stretch: &Stretch,
         mut accept: impl FnMut(Passed<'_, '_>) -> Result<(), Stop>,
     ) -> Result<(), Stop> {
-        each_block(scan, stretch, self.row_work, |run, reader, block, rows| {
-            self.survivors.clear();
-            self.survivors.extend(0..rows.len() as u32);
-            self.finish(run, reader, block, rows)?.map_or(Ok(()), &mut accept)
+        each_block(scan, stretch, self.row_work, |run, reader, block, tested| {
+            self.enter(&tested);
+            self.thin(reader, block, &tested)?;
+            self.passed(run, reader, block, tested).map_or(Ok(()), &mut accept)
         })
     }
 
-    /// Drops the survivors that are dead or that the filter rejects, and gives the rest if there are any.
-    fn finish<'a, 'b>(
-        &'a mut self,
-        run: usize,
-        reader: &'a mut Reader<'b>,
-        block: &'a Block,
-        tested: Range<usize>,
-    ) -> Result<Option<Passed<'a, 'b>>, Stop> {
+    fn enter(&mut self, tested: &Range<usize>) {
+        self.survivors.clear();
+        self.survivors.extend(0..tested.len() as u32);
+    }
+
+    /// Drops the survivors that are dead or that the filter rejects.
+    fn thin(&mut self, reader: &mut Reader<'_>, block: &Block, tested: &Range<usize>) -> Result<(), Stop> {
         let (first, survivors) = (block.rows.start + tested.start, &mut self.survivors);
         let live = reader.run.live(&(first..first + tested.len()));
         self.examined += live as u64;
-        if live < tested.len() {
-            survivors.retain(|&row| !reader.run.dead.contains(first + row as usize));
+        let has_dead = live < tested.len();
+        let is_live = |reader: &Reader<'_>, row: u32| !reader.run.dead.contains(first + row as usize);
+        // A division by zero in a dead row must not fail the query either.
+        let is_life_first = self.filter.as_ref().is_none_or(|(filter, _)| filter.can_fail());
+        if has_dead && is_life_first {
+            survivors.retain(|&row| is_live(reader, row));
         }
-        if let Some((filter, columns)) = self.filter.as_ref().filter(|_| !survivors.is_empty()) {
-            // A division by zero in a row that is dead or outside the area must not fail the query.
+        if let Some((filter, columns)) = self.filter.as_ref().filter(|_| live > 0 && !survivors.is_empty()) {
             let passed =
                 filter.test(&reader.columns(block, columns)?.slice(tested.clone()), Some(survivors))?;
             if survivors.len() < tested.len() {
@@ -134,7 +148,21 @@ impl Sieve {
                 survivors.extend(passed.set_indices_u32());
             }
         }
-        Ok((!survivors.is_empty()).then_some(Passed { run, reader, block, tested, rows: survivors }))
+        if has_dead && !is_life_first {
+            survivors.retain(|&row| is_live(reader, row));
+        }
+        Ok(())
+    }
+
+    /// The survivors, if there are any.
+    fn passed<'a, 'b>(
+        &'a self,
+        run: usize,
+        reader: &'a mut Reader<'b>,
+        block: &'a Block,
+        tested: Range<usize>,
+    ) -> Option<Passed<'a, 'b>> {
+        (!self.survivors.is_empty()).then_some(Passed { run, reader, block, tested, rows: &self.survivors })
     }
 }
 

@@ -120,7 +120,9 @@ impl Compaction {
                 places.drain(..rows.len());
             }
             writer.finish()?;
-            self.output = Some(Part::whole(store.adopt(file)?));
+            let output = store.adopt(file)?;
+            output.succeed(inputs.iter().map(|part| part.segment.as_ref()))?;
+            self.output = Some(Part::whole(output));
         }
         Ok(RowSet { parts: kept.iter().chain(&self.output).cloned().collect() })
     }

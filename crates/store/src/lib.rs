@@ -6,6 +6,7 @@
 //! fresh ones in memory. From time to time a [`Compaction`] writes those to a segment, and a manifest
 //! then records the rows together with the log position that they reflect.
 
+mod cache;
 mod compaction;
 mod disk;
 mod envelope;

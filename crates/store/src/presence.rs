@@ -3,6 +3,8 @@
 //! All of a head's bits lie in one word, so a test is one memory access. About one absent head in 200
 //! passes. The choice of bits is part of the segment format.
 
+use std::ops::Range;
+
 const HEADS_PER_WORD: usize = 4;
 
 pub(crate) fn build(heads: &[u64]) -> Vec<u64> {
@@ -14,10 +16,23 @@ pub(crate) fn build(heads: &[u64]) -> Vec<u64> {
     words
 }
 
-#[inline]
-pub(crate) fn may_hold(words: &[u64], head: u64) -> bool {
-    let (word, bits) = probe(head, words.len());
-    words[word] & bits == bits
+/// Moves those of the `tested` places whose heads may be present to `places[kept..]`. Returns where they end.
+///
+/// Every place is written and few are kept, which spares the loop a branch that waits for memory.
+pub(crate) fn sift(
+    words: &[u64],
+    heads: &[u64],
+    places: &mut [u32],
+    tested: Range<usize>,
+    mut kept: usize,
+) -> usize {
+    for next in tested {
+        let place = places[next];
+        let (word, bits) = probe(heads[place as usize], words.len());
+        places[kept] = place;
+        kept += usize::from(words[word] & bits == bits);
+    }
+    kept
 }
 
 #[inline]

@@ -21,9 +21,9 @@ use arrow_array::types::UInt64Type;
 use ninecell_model::wire::Read;
 use ninecell_model::{Batch, ColumnId, Packed, Schema};
 use ninecell_query::{BlockIndex, Blocks, Meter, Pace, Stop};
-use quick_cache::Weighter;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::cache::{Cache, Slots};
 use crate::envelope::{HEADER_BYTES, check_mark, unseal, verify};
 use crate::{DiskFile, Result, StoreError, presence};
 
@@ -45,18 +45,6 @@ impl FileId {
 impl fmt::Display for FileId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.0, Self::SUFFIX)
-    }
-}
-
-/// Decoded chunks, by file and offset.
-pub(crate) type Cache = quick_cache::sync::Cache<(FileId, u64), Arc<Batch>, DecodedBytes>;
-
-#[derive(Clone)]
-pub(crate) struct DecodedBytes;
-
-impl Weighter<(FileId, u64), Arc<Batch>> for DecodedBytes {
-    fn weight(&self, _: &(FileId, u64), chunk: &Arc<Batch>) -> u64 {
-        (chunk.bytes() + 256 * (1 + chunk.columns().len())) as u64
     }
 }
 
@@ -98,7 +86,10 @@ pub(crate) struct SegmentFile {
     /// A hash of the footer, which has the checksums of all the rest. A copy on another node has the same.
     pub(crate) fingerprint: u64,
     footer: Footer,
-    cache: Arc<Cache>,
+    /// Each column, in order, with the number of its family.
+    homes: Vec<(ColumnId, usize)>,
+    /// For the chunks, and then the filters.
+    slots: Slots,
     pub(crate) damage: OnceLock<StoreError>,
 }
 
@@ -108,6 +99,20 @@ impl Segment {
         let mut index = BlockIndex::default();
         index.push(rows.unsigned(ColumnId::HEAD));
         Self::Memory { bytes: rows.bytes(), rows: Arc::new(rows), index, filter: OnceLock::new() }
+    }
+
+    /// Caches the families that were mostly cached in the segments that this one replaces, as far as there is
+    /// room. Otherwise the requests that follow a compaction would all wait for the disk.
+    pub(crate) fn succeed<'a>(&self, inputs: impl Iterator<Item = &'a Segment> + Clone) -> Result<(), Stop> {
+        let (Some(file), meter) = (self.file(), Meter::new(Pace::Patient)) else { return Ok(()) };
+        for &(column, _) in file.footer.families.iter().filter_map(|family| family.columns().first()) {
+            let cached = inputs.clone().filter_map(Segment::file).map(|input| input.cached_rows(column));
+            if 2 * cached.sum::<usize>() >= self.index().rows() {
+                let mut blocks = (0..self.index().blocks()).take_while(|_| file.slots.has_room());
+                blocks.try_for_each(|block| self.load(block, column, &meter).map(drop))?;
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn file(&self) -> Option<&SegmentFile> {
@@ -130,19 +135,25 @@ impl Blocks for Segment {
         let file = match self {
             Self::Memory { rows, bytes, .. } => {
                 let read = Read { column: None, bytes: *bytes as u64, uncached_bytes: 0 };
-                meter.note((0, Arc::as_ptr(rows) as u64), read);
+                meter.note(|| ((0, Arc::as_ptr(rows) as u64), read));
                 return Ok(rows.get(column).map(|_| rows.clone()));
             }
             Self::File(file) => file,
         };
-        let Footer { families, chunks, .. } = &file.footer;
-        file.handle()?;
-        let fetch = |family: usize| {
-            let fits =
-                |rows: &Batch| is_like(rows, &families[family]) && file.footer.index.describes(block, rows);
-            file.fetch(chunks[block * families.len() + family], column, fits, meter)
-        };
-        families.iter().position(|family| family.get(column).is_some()).map(fetch).transpose()
+        let Some(family) = file.home(column) else { return file.handle().map(|_| None).map_err(Stop::from) };
+        let Footer { families, index, .. } = &file.footer;
+        let fits = |rows: &Batch| is_like(rows, &families[family]) && index.describes(block, rows);
+        file.fetch(block * families.len() + family, column, fits, meter).map(Some)
+    }
+
+    fn warm(&self, block: usize, columns: &[ColumnId]) {
+        let Some(file) = self.file() else { return };
+        let mut last = None;
+        for family in columns.iter().filter_map(|&column| file.home(column)) {
+            if last.replace(family) != Some(family) {
+                file.slots.warm(block * file.footer.families.len() + family);
+            }
+        }
     }
 
     fn sift(&self, heads: &[u64], places: &mut Vec<u32>, meter: &Meter) -> Result<(), Stop> {
@@ -150,7 +161,9 @@ impl Blocks for Segment {
             Self::File(file) => file,
             Self::Memory { rows, filter, .. } => {
                 let words = filter.get_or_init(|| presence::build(rows.unsigned(ColumnId::HEAD)));
-                places.retain(|&place| presence::may_hold(words, heads[place as usize]));
+                let (all, words) = (0..places.len(), &words[..]);
+                let kept = presence::sift(words, heads, places, all, 0);
+                places.truncate(kept);
                 return Ok(());
             }
         };
@@ -165,13 +178,10 @@ impl Blocks for Segment {
             }
             let group = block / GROUP_BLOCKS;
             let last_head = index.last_head(index.blocks().min((group + 1) * GROUP_BLOCKS) - 1);
-            let filter = file.fetch(file.footer.filters[group], ColumnId::HEAD, is_filter, meter)?;
-            let words = filter.unsigned(ColumnId::HEAD);
-            while let Some(&place) = places.get(next).filter(|&&place| heads[place as usize] <= last_head) {
-                places[kept] = place;
-                kept += usize::from(presence::may_hold(words, heads[place as usize]));
-                next += 1;
-            }
+            let filter = file.fetch(file.footer.chunks.len() + group, ColumnId::HEAD, is_filter, meter)?;
+            let end = next + places[next..].partition_point(|&place| heads[place as usize] <= last_head);
+            kept = presence::sift(filter.unsigned(ColumnId::HEAD), heads, places, next..end, kept);
+            next = end;
         }
         places.truncate(kept);
         Ok(())
@@ -181,13 +191,35 @@ impl Blocks for Segment {
 impl SegmentFile {
     pub(crate) fn open(id: FileId, file: Box<dyn DiskFile>, cache: Arc<Cache>) -> Result<Self> {
         let (bytes, (footer, fingerprint)) = (file.size()?, Footer::read(&id.to_string(), file.as_ref())?);
-        Ok(Self { id, file: Ok(file), bytes, fingerprint, footer, cache, damage: OnceLock::new() })
+        let families = footer.families.iter().enumerate();
+        let mut homes: Vec<_> = families
+            .flat_map(|(number, family)| family.columns().iter().map(move |&(id, _)| (id, number)))
+            .collect();
+        homes.sort_unstable();
+        let slots = Slots::new(cache, footer.chunks.len() + footer.filters.len());
+        Ok(Self { id, file: Ok(file), bytes, fingerprint, footer, homes, slots, damage: OnceLock::new() })
     }
 
     /// Stands in for a file that could not be opened. Every read of it fails with `error`.
     pub(crate) fn lost(id: FileId, error: StoreError, cache: Arc<Cache>) -> Self {
         let footer = Footer { index: BlockIndex::unknown(), ..Footer::default() };
-        Self { id, file: Err(error.clone()), bytes: 0, fingerprint: 0, footer, cache, damage: error.into() }
+        let (file, homes, slots) = (Err(error.clone()), Vec::new(), Slots::new(cache, 0));
+        Self { id, file, bytes: 0, fingerprint: 0, footer, homes, slots, damage: error.into() }
+    }
+
+    /// The number of the family that holds `column`.
+    #[inline]
+    fn home(&self, column: ColumnId) -> Option<usize> {
+        self.homes.binary_search_by_key(&column, |&(id, _)| id).ok().map(|place| self.homes[place].1)
+    }
+
+    /// The rows for which `column` is cached.
+    fn cached_rows(&self, column: ColumnId) -> usize {
+        let (Some(family), Footer { families, index, .. }) = (self.home(column), &self.footer) else {
+            return 0;
+        };
+        let cached = (0..index.blocks()).filter(|block| self.slots.has(block * families.len() + family));
+        cached.map(|block| index.rows_of(block).len()).sum()
     }
 
     /// Reads the footer and every chunk from the disk, and checks their checksums.
@@ -207,25 +239,37 @@ impl SegmentFile {
         })
     }
 
-    /// The chunk that holds `column`. It is damaged unless it `fits` the footer.
+    /// The chunk of this number, which holds `column`. It is damaged unless it `fits` the footer.
+    #[inline]
     fn fetch(
         &self,
-        chunk: Chunk,
+        number: usize,
         column: ColumnId,
         fits: impl Fn(&Batch) -> bool,
         meter: &Meter,
     ) -> Result<Arc<Batch>, Stop> {
-        let key = (self.id, chunk.offset);
-        let (cached, bytes) = (self.cache.get(&key), chunk.length.into());
-        let uncached_bytes = if cached.is_some() { 0 } else { bytes };
-        meter.note((self.id.0, chunk.offset), Read { column: Some(column), bytes, uncached_bytes });
-        if let Some(cached) = cached {
-            return Ok(cached);
-        }
+        let cached = self.slots.get(number);
+        meter.note(|| {
+            let Chunk { offset, length, .. } = self.footer.chunk(number);
+            let (bytes, uncached_bytes) = (length.into(), if cached.is_some() { 0 } else { length.into() });
+            ((self.id.0, offset), Read { column: Some(column), bytes, uncached_bytes })
+        });
+        cached.map_or_else(|| self.decode(number, &fits, meter), Ok)
+    }
+
+    #[cold]
+    fn decode(
+        &self,
+        number: usize,
+        fits: &dyn Fn(&Batch) -> bool,
+        meter: &Meter,
+    ) -> Result<Arc<Batch>, Stop> {
         if meter.pace() == Pace::Brief {
             return Err(Stop::WouldBlock);
         }
-        let decoded = match Packed(self.read(chunk)?.into()).unpack_within(CHUNK_BYTES_MAX) {
+        let decoded = match Packed(self.read(self.footer.chunk(number))?.into())
+            .unpack_within(CHUNK_BYTES_MAX)
+        {
             Ok(decoded) if fits(&decoded) => Arc::new(decoded),
             _ => {
                 let error = StoreError::damaged(&self.id.to_string(), "a chunk is not what the footer says");
@@ -233,7 +277,7 @@ impl SegmentFile {
             }
         };
         if meter.pace() == Pace::Patient {
-            self.cache.insert(key, decoded.clone());
+            self.slots.fill(number, decoded.clone());
         }
         Ok(decoded)
     }
@@ -296,15 +340,12 @@ impl Footer {
             .ok_or_else(|| StoreError::damaged(name, "its footer contradicts itself"))
     }
 
+    /// The filters are numbered after the other chunks.
+    fn chunk(&self, number: usize) -> Chunk {
+        number.checked_sub(self.chunks.len()).map_or_else(|| self.chunks[number], |group| self.filters[group])
+    }
+
     fn all_chunks(&self) -> impl Iterator<Item = Chunk> {
         self.chunks.iter().chain(&self.filters).copied()
-    }
-}
-
-impl Drop for SegmentFile {
-    fn drop(&mut self) {
-        for chunk in self.footer.all_chunks() {
-            self.cache.remove(&(self.id, chunk.offset));
-        }
     }
 }

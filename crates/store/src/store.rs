@@ -12,10 +12,11 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::cache::Cache;
 use crate::disk::DRAFT_SUFFIX;
 use crate::envelope::{seal, unseal};
 use crate::rows::Part;
-use crate::segment::{Cache, DecodedBytes, Segment, SegmentFile};
+use crate::segment::{Segment, SegmentFile};
 use crate::{Disk, DiskFile, FileId, Result, RowSet, StoreError};
 
 const IDENTITY_NAME: &str = "identity";
@@ -155,11 +156,7 @@ impl Store {
         disk.sync()?;
         let files = disk.numbered(FileId::SUFFIX)?;
         let mut store = Self {
-            cache: Arc::new(Cache::with_weighter(
-                cache_bytes / (24 << 10) + 1,
-                cache_bytes as u64,
-                DecodedBytes,
-            )),
+            cache: Arc::new(Cache::new(cache_bytes)),
             next_file: AtomicU64::new(files.last().map_or(1, |last| last + 1)),
             segments: Mutex::default(),
             saved: Mutex::default(),

@@ -115,6 +115,11 @@ impl Program {
         self.results.len()
     }
 
+    /// Whether some rows make it fail.
+    pub(crate) fn can_fail(&self) -> bool {
+        self.steps.iter().any(|step| can_fail(&step.op))
+    }
+
     /// About the work of one row.
     pub(crate) fn work(&self) -> usize {
         let work = |step: &Step| match step.op {

@@ -6,7 +6,7 @@ use arrow_array::types::Int64Type;
 use arrow_array::{Float64Array, Int64Array, UInt64Array};
 use fastrand::Rng;
 use ninecell_model::{Batch, ColumnId, DataType, Key, NodeId, RegionId, Schema, Span};
-use ninecell_query::{Meter, Pace, Stop};
+use ninecell_query::{Meter, Pace, Place, Stop};
 
 use crate::testing::FragileDisk;
 use crate::{Compaction, Disk, Effort, Folder, Manifest, Result, RowSet, Store};
@@ -215,4 +215,21 @@ fn a_folder_has_one_user_one_owner_and_a_known_format() {
     assert_eq!(Store::owner(&disk), Ok(Some(NodeId(4))));
     disk.open("identity").unwrap().write(4, &[9]).unwrap();
     assert!(Store::owner(&disk).is_err_and(|error| error.to_string().contains("format version 9")));
+}
+
+#[test]
+fn a_compaction_leaves_cached_what_was_cached_and_nothing_else() {
+    let (store, _) = Store::open(FragileDisk::default().shared(), 8 << 20).unwrap();
+    let mut rows = RowSet::default();
+    rows.insert(batch(&Vec::from_iter(0..10_000), 1), &schema(), &meter()).unwrap();
+    let rewrite = |rows: &mut RowSet| {
+        *rows = Compaction::begin(rows, Effort::Regroup).run(&store, Some(&schema())).unwrap();
+    };
+    let places = Vec::from_iter((0..10_000).map(|row| Place { run: 0, row }));
+    let can_read =
+        |rows: &RowSet, column, pace| rows.scan(&Meter::new(pace)).gather_all(&places, &[column]).is_ok();
+    rewrite(&mut rows);
+    assert!(!can_read(&rows, VALUE, Pace::Brief) && can_read(&rows, VALUE, Pace::Patient));
+    rewrite(&mut rows);
+    assert!(can_read(&rows, VALUE, Pace::Brief) && !can_read(&rows, ColumnId::TAIL, Pace::Brief));
 }

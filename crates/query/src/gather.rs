@@ -1,0 +1,79 @@
+//! Reads the columns of rows that lie anywhere. Blocks are loaded in waves, for the reason given in
+//! [`find`](crate::find).
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+use ninecell_model::{Batch, ColumnId};
+use smallvec::{SmallVec, smallvec};
+
+use crate::{Place, Scan, Stop};
+
+/// A gather holds about this many bytes of blocks at most, and one wave more.
+const GATHER_BYTES_MAX: usize = 24 << 20;
+/// Runs in memory are single large blocks, and holding them costs nothing more.
+const BLOCK_BYTES_COUNTED_MAX: usize = 1 << 20;
+const WAVE_BLOCKS: usize = 16;
+
+impl Scan<'_> {
+    /// Reads `columns` for the first of `places`: all of them, or as many as memory comfortably holds.
+    pub fn gather_some(&mut self, places: &[Place], columns: &[ColumnId]) -> Result<Batch, Stop> {
+        self.meter.charge(places.len() * columns.len())?;
+        let (mut sources, mut numbers, mut bytes) = (Vec::new(), HashMap::default(), 0);
+        let mut latest: SmallVec<[(Range<usize>, usize); 4]> = smallvec![(0..0, 0); self.readers.len()];
+        let mut picks = Vec::with_capacity(places.len());
+        while picks.len() < places.len() && bytes <= GATHER_BYTES_MAX {
+            let mut wave = SmallVec::<[_; WAVE_BLOCKS]>::new();
+            for &Place { run, row } in &places[picks.len()..] {
+                if !latest[run].0.contains(&row) {
+                    if wave.len() == WAVE_BLOCKS {
+                        break;
+                    }
+                    let (block, next) = (self.readers[run].block(row), numbers.len());
+                    latest[run] = (block.rows.clone(), *numbers.entry((run, block.number)).or_insert(next));
+                    wave.extend((latest[run].1 == next).then_some((run, block)));
+                }
+                picks.push((latest[run].1, row - latest[run].0.start));
+            }
+            if wave.len() > 2 {
+                wave.iter().for_each(|(run, block)| self.readers[*run].warm(block, columns));
+            }
+            for (run, block) in &wave {
+                sources.push(self.readers[*run].columns(block, columns)?);
+            }
+            if picks.len() < places.len() {
+                let loaded = &sources[sources.len() - wave.len()..];
+                bytes += loaded.iter().map(|rows| rows.bytes().min(BLOCK_BYTES_COUNTED_MAX)).sum::<usize>();
+            }
+        }
+        if let Some(&(source, row)) = picks.first() {
+            sources[source].warm(row);
+        }
+        Ok(Batch::interleave(&sources.iter().collect::<Vec<_>>(), &picks))
+    }
+
+    /// Reads `columns` for all of `places`, or returns `None` if they take more than `bytes_max`.
+    /// With no places, the batch has no columns.
+    pub fn gather(
+        &mut self,
+        places: &[Place],
+        columns: &[ColumnId],
+        bytes_max: usize,
+    ) -> Result<Option<Batch>, Stop> {
+        let (mut pieces, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        while rows < places.len() && bytes <= bytes_max {
+            let piece = self.gather_some(&places[rows..], columns)?;
+            (rows, bytes) = (rows + piece.len(), bytes + piece.bytes());
+            pieces.push(piece);
+        }
+        Ok((bytes <= bytes_max).then(|| match pieces.len() {
+            1 => pieces.remove(0),
+            _ => Batch::concat(&pieces.iter().collect::<Vec<_>>()),
+        }))
+    }
+
+    /// Reads `columns` for all of `places`, whose size the caller has bounded.
+    pub fn gather_all(&mut self, places: &[Place], columns: &[ColumnId]) -> Result<Batch, Stop> {
+        Ok(self.gather(places, columns, usize::MAX)?.expect("there is no limit"))
+    }
+}
