@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use ninecell_client::{Client, Column, Table, Time, Value};
+use ninecell_client::{Client, Column, Table, Value};
 use ninecell_formats::{Format, RowWriter};
 
 use crate::terminal::say;
@@ -80,11 +80,6 @@ impl Options {
 /// A count or an id as a field of a row.
 pub fn integer(number: impl TryInto<i64>) -> Value {
     number.try_into().ok().into()
-}
-
-/// A time as a field of a row, to the second.
-pub fn timestamp(time: Time) -> Value {
-    Value::Timestamp(time.0 - time.0 % 1_000_000)
 }
 
 /// A number of seconds, which may be zero.

@@ -156,7 +156,7 @@ fn cluster_warnings(overview: &Overview) -> Vec<String> {
 
 fn expiry_warning(whose: &str, expires: Time, notice: Duration) -> Option<String> {
     let verb = if expires.remaining().is_zero() { "expired" } else { "expires" };
-    let time = ninecell_client::Value::Timestamp(expires.0 - expires.0 % 1_000_000);
+    let time = expires.in_seconds();
     (expires.remaining() < notice).then(|| format!("the certificate of {whose} {verb} at {time}"))
 }
 

@@ -28,6 +28,11 @@ impl From<SystemTime> for Time {
 }
 
 impl Time {
+    /// The time as a value, to the second.
+    pub fn in_seconds(self) -> Value {
+        Value::Timestamp(self.0 - self.0 % 1_000_000)
+    }
+
     /// How long it is until then.
     pub fn remaining(self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(Self::from(SystemTime::now()).0).try_into().unwrap_or(0))

@@ -151,6 +151,8 @@ pub struct NodeStatus {
     pub behind: usize,
     /// The stored size of its replicas' live rows.
     pub bytes: u64,
+    /// How many calls it has answered since it started, for clients and for nodes.
+    pub calls: u64,
     /// When its certificate expires.
     pub expires: Time,
     /// Where it serves health and metrics.

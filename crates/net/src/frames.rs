@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
@@ -49,13 +50,18 @@ struct Queue<T> {
     /// This is `None` once the connection has closed.
     frames: Mutex<Option<VecDeque<Frame<T>>>>,
     filled: Notify,
+    is_urgent: AtomicBool,
 }
 
 impl<T: Send + 'static> Outbox<T> {
     /// The connection is closed if a frame waits and the other end reads nothing for as long as `patience`.
     pub(crate) fn new(connection: &Connection, patience: Duration) -> Self {
         let lane = |priority| {
-            let queue = Arc::new(Queue { frames: Mutex::new(Some(VecDeque::new())), filled: Notify::new() });
+            let queue = Arc::new(Queue {
+                frames: Mutex::new(Some(VecDeque::new())),
+                filled: Notify::new(),
+                is_urgent: false.into(),
+            });
             let (connection, own) = (connection.clone(), queue.clone());
             tokio::spawn(async move {
                 tokio::select! {
@@ -77,6 +83,11 @@ impl<T: Send + 'static> Outbox<T> {
             frames.push_back(frame);
         }
         queue.filled.notify_one();
+    }
+
+    /// Has the next quick frame written without waiting for others.
+    pub(crate) fn hurry(&self) {
+        self.quick.is_urgent.store(true, Ordering::Relaxed);
     }
 
     /// Takes back a request, unless it is being written already. Requests are queued in the order of their calls.
@@ -101,6 +112,10 @@ impl<T> Queue<T> {
             let mut chunks = self.take(&mut receipts);
             if receipts.is_empty() {
                 self.filled.notified().await;
+                // The tasks that are ready run first, so that their frames share the packet.
+                if !self.is_urgent.swap(false, Ordering::Relaxed) {
+                    tokio::task::yield_now().await;
+                }
             }
             write_all(&mut stream, &mut chunks, patience).await?;
             receipts.clear();

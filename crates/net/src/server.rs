@@ -113,7 +113,11 @@ impl Session {
         let ready = tokio::task::unconstrained(&mut reply).now_or_never();
         let was_slow = began.elapsed() > TURN;
         match ready {
-            Some(reply) => self.reply(call, reply),
+            // The requests that came with it are answered before the writer's turn anyway.
+            Some(reply) => {
+                self.outbox.hurry();
+                self.reply(call, reply);
+            }
             None => {
                 let (session, place) = (self.clone(), self.load.keep_open(length).await);
                 tokio::spawn(async move {

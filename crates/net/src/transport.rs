@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
-use quinn::{ClientConfig, Endpoint, EndpointConfig, ServerConfig, TokioRuntime, TransportConfig};
+use quinn::{
+    AckFrequencyConfig, ClientConfig, Endpoint, EndpointConfig, ServerConfig, TokioRuntime, TransportConfig,
+};
 use rustls::RootCertStore;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
@@ -21,6 +23,9 @@ const PROTOCOLS: [&[u8]; 1] = [b"ninecell/1"];
 /// A dead process sends nothing, so this is how long its callers wait. It is about one Raft election.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
 const KEEP_ALIVE: Duration = Duration::from_millis(400);
+
+/// Up to so many packets wait for a reply to carry their acknowledgement, which then needs no packet of its own.
+const UNACKNOWLEDGED_MAX: u32 = 6;
 
 /// quinn sends up to ten packets in one call, and together they must fit in one 64 KiB datagram.
 const LOOPBACK_PACKET_BYTES: u16 = if cfg!(target_os = "linux") { 6400 } else { 1452 };
@@ -96,6 +101,10 @@ pub(crate) fn settings(local: SocketAddr) -> Arc<TransportConfig> {
         .max_idle_timeout(IDLE_TIMEOUT.try_into().ok())
         .keep_alive_interval(Some(KEEP_ALIVE))
         .initial_rtt(Duration::from_millis(30));
+    let mut acknowledgements = AckFrequencyConfig::default();
+    transport.ack_frequency_config(Some(
+        acknowledgements.ack_eliciting_threshold(UNACKNOWLEDGED_MAX.into()).clone(),
+    ));
     if local.ip().is_loopback() {
         transport
             .initial_mtu(LOOPBACK_PACKET_BYTES)

@@ -10,7 +10,7 @@ use crate::catalog::Catalog;
 use crate::census::Census;
 use crate::host::Host;
 use crate::protocol::MetaCommand;
-use crate::{expiry, meta};
+use crate::{expiry, meta, service};
 
 pub(crate) async fn admit(host: &Host, call: Admit) -> Result<Credentials, Refusal> {
     let is_node = matches!(call.newcomer, Newcomer::Node(_));
@@ -34,10 +34,8 @@ pub(crate) async fn renew(
     role: Role,
     Renew(node): Renew,
 ) -> Result<Credentials, Refusal> {
-    if node.is_some() && role < Role::Admin {
-        return Err(Refusal::Denied("only an admin renews the certificate of a node".into()));
-    }
     if let Some(node) = node {
+        service::permit(role, Role::Admin)?;
         meta::survey(host, |catalog, census| check_silent(catalog, census, node)).await?;
         let (what, why) = (format!("issue a certificate for node {node}"), "an admin asked for it".into());
         meta::propose(host, MetaCommand::Record(vec![Deed { time: expiry::now(), what, why }])).await?;

@@ -208,6 +208,7 @@ impl Node {
         let mut tasks = JoinSet::new();
         let serving = server.clone();
         tasks.spawn(async move { serving.serve(service).await });
+        tasks.spawn(raft::keep_beating(host.clone()));
         tasks.spawn(upkeep::run(host.clone()));
         tasks.spawn(roster::keep_polling(host.clone()));
         tasks.spawn(space::keep_watching(host.clone()));

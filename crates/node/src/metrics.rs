@@ -21,6 +21,7 @@ pub(crate) struct Metrics {
     seconds: Family<Call, Histogram, fn() -> Histogram>,
     refusals: Family<Call, Counter>,
     slow_queries: Counter,
+    pub(crate) calls: Counter,
     pub(crate) copied_bytes: Counter,
     pub(crate) steps: Counter,
 }
@@ -32,6 +33,7 @@ impl Metrics {
             seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_1, 4.0, 10))),
             refusals: Family::default(),
             slow_queries: Counter::default(),
+            calls: Counter::default(),
             copied_bytes: Counter::default(),
             steps: Counter::default(),
         }
@@ -97,6 +99,7 @@ pub(crate) fn status(host: &Host) -> NodeStatus {
         damaged: host.damaged().len(),
         behind: settled.filter(|replica| !replica.is_current()).count(),
         bytes: stored.map(|view| view.rows.stored_bytes()).sum(),
+        calls: host.metrics.calls.get(),
         expires: host.router.network().holder().expires.into(),
         http: host.http,
     }

@@ -19,7 +19,7 @@ use crate::group_commit::Queue;
 use crate::host::Host;
 use crate::moves::Watch;
 use crate::protocol::{Address, Applied, Command, Deliver, Progress, Reached};
-use crate::raft::{self, LEASE, LogStore, Machine, Peers, Proposal, Raft, Types};
+use crate::raft::{self, LEASE, LogStore, Machine, Peers, Proposal, Raft, SPARE_PAUSE, Types};
 use crate::state::{Saved, State, View};
 use crate::write::Writer;
 use crate::{NodeError, checkpoint};
@@ -66,7 +66,7 @@ impl Replica {
             log.begin_at(saved.book.applied).await.map_err(|error| NodeError::Failed(error.to_string()))?;
             let state = Arc::new(State::new(host, saved, rows));
             let raft =
-                Raft::new(id, raft::config(), Peers(state.clone()), log.clone(), Machine(state.clone()))
+                Raft::new(id, raft::config(), Peers::new(state.clone()), log.clone(), Machine(state.clone()))
                     .await;
             let raft =
                 raft.map_err(|error| NodeError::Failed(format!("cannot start region {region}: {error}")))?;
@@ -201,6 +201,8 @@ impl Replica {
                 continue;
             }
             let own = self.applied().map_or(0, |applied| applied.index);
+            // It may be a follower that is being spared.
+            sleep(SPARE_PAUSE).await;
             let to = Address { region: self.region, replica: successor.id };
             if let Ok(Reached { applied: Some(theirs), is_fit: true, .. }) =
                 host.router.ask(successor.node, &Progress(to)).await
@@ -214,7 +216,12 @@ impl Replica {
 
     /// Saves the replica as it is now, so that a restart or a snapshot has no less.
     pub(crate) async fn flush(&self) -> Result<(), NodeError> {
-        checkpoint::save(&self.state, Effort::Flush).await?;
+        self.save(Effort::Flush).await
+    }
+
+    /// The same, with as much compaction as `effort` allows.
+    pub(crate) async fn save(&self, effort: Effort) -> Result<(), NodeError> {
+        checkpoint::save(&self.state, effort).await?;
         let _ = self.raft.trigger().snapshot().await;
         Ok(())
     }

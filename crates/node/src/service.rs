@@ -35,6 +35,7 @@ impl Service for Host {
             Ok(role) => role,
             Err(refusal) => return ready(encode::<()>(Err(refusal))).boxed(),
         };
+        self.metrics.calls.inc();
         let method =
             request.first().copied().filter(|&method| method < FIRST_NODE_METHOD || caller.is_node());
         let (host, bytes, began) = (self, request.len(), (!caller.is_node()).then(Instant::now));

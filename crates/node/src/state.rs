@@ -173,7 +173,8 @@ impl State {
     }
 
     pub(crate) fn is_damaged(&self) -> bool {
-        !self.damage().is_empty()
+        let is_in = |rows: &RowSet| rows.damage().next().is_some();
+        self.halt.get().is_some() || is_in(&self.view().rows) || is_in(&self.checkpoint.read().rows)
     }
 
     pub(crate) fn is_retired(&self) -> bool {

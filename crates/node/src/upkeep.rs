@@ -14,7 +14,7 @@ use crate::host::{FULL_DISK_PAUSE, Host};
 use crate::pace::blocking;
 use crate::replica::{Replica, SUCCESSOR_LAG_MAX};
 use crate::state::Role;
-use crate::{NodeError, checkpoint, expiry, history, merge, meta, moves, write};
+use crate::{NodeError, expiry, history, merge, meta, moves, write};
 
 const TICK: Duration = Duration::from_millis(100);
 const DUTY_PAUSE: Duration = Duration::from_millis(300);
@@ -200,8 +200,8 @@ impl Upkeep {
 /// Returns whether there was room. Damage that it meets is left to the rebuild.
 async fn save(replica: &Replica, effort: Effort) -> bool {
     let state = &replica.state;
-    match checkpoint::save(state, effort).await {
-        Ok(()) => drop(replica.raft.trigger().snapshot().await),
+    match replica.save(effort).await {
+        Ok(()) => {}
         Err(NodeError::Full(_)) => return false,
         Err(_) if state.is_damaged() || state.is_retired() => {}
         Err(error) => drop(state.host.failure.raise(error)),

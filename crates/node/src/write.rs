@@ -32,7 +32,7 @@ const ELAPSED_MS_MAX: u128 = 1_000;
 /// After a slow entry with several writes, the next waits this long for their senders to come back.
 /// Otherwise busy clients fall into two groups that take turns, and each entry is half as full.
 const LINGER: Duration = Duration::from_micros(500);
-const SLOW_ENTRY: Duration = Duration::from_millis(3);
+const SLOW_ENTRY: Duration = Duration::from_millis(12);
 
 type Reply = Result<Vec<Verdict>, Refusal>;
 

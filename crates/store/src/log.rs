@@ -228,9 +228,22 @@ impl Log {
         Ok(Self { shared, writer: Some(writer) })
     }
 
-    /// Appends entries that follow the group's last. They can be read at once.
-    pub fn append(&self, region: RegionId, entries: impl IntoIterator<Item = Entry>, durable: Durable) {
-        self.submit(region, entries.into_iter().map(Record::Append), durable);
+    /// Appends entries that follow the group's last. They can be read at once, but may not be written before a
+    /// call of [`write`](Self::write), so that other groups' entries can share the sync. Returns whether they are
+    /// the first to wait for that.
+    #[must_use]
+    pub fn append(
+        &self,
+        region: RegionId,
+        entries: impl IntoIterator<Item = Entry>,
+        durable: Durable,
+    ) -> bool {
+        self.queue(region, entries.into_iter().map(Record::Append), durable)
+    }
+
+    /// Has whatever has gathered written.
+    pub fn write(&self) {
+        self.shared.wake.notify_one();
     }
 
     /// Removes a group's entries from `index` on.
@@ -291,13 +304,18 @@ impl Log {
     }
 
     fn submit(&self, region: RegionId, records: impl IntoIterator<Item = Record>, durable: Durable) {
+        self.queue(region, records, durable);
+        self.write();
+    }
+
+    /// Returns whether nothing else is waiting.
+    fn queue(&self, region: RegionId, records: impl IntoIterator<Item = Record>, durable: Durable) -> bool {
         let mut state = self.shared.state.lock();
         records.into_iter().for_each(|record| state.record(region, record));
         if !state.is_closed {
             state.waiting.push(durable);
         }
-        drop(state);
-        self.shared.wake.notify_one();
+        state.waiting.len() == 1
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use ninecell_client::{Client, Grant, GrantId, Role};
 
-use crate::options::{Options, lifetime, timestamp};
+use crate::options::{Options, lifetime};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -47,12 +47,12 @@ impl Command {
             }
             Self::List => {
                 let row = |(_, own): (_, Grant)| {
-                    [own.name.into(), own.role.to_string().into(), timestamp(own.expires)]
+                    [own.name.into(), own.role.to_string().into(), own.expires.in_seconds()]
                 };
                 options.print_rows(["name", "role", "expires"], grants(&client).await?.into_iter().map(row))
             }
             Self::Renew => {
-                let expires = timestamp(ninecell_cluster::renew(&client, &options.cluster).await?);
+                let expires = ninecell_cluster::renew(&client, &options.cluster).await?.in_seconds();
                 options.print_summary(
                     format!("The certificate now lasts until {expires}."),
                     [("expires", expires)],

@@ -1,6 +1,6 @@
 //! `node run`, `join`, `add`, `drain` and `remove`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -73,10 +73,17 @@ pub enum Command {
     },
 }
 
+/// A node frees its fresh rows every ten seconds or so, and then needs the memory again. The allocator would have
+/// given it back to the system by then, and on a virtual machine each page can take microseconds to get.
+fn run(config: &Path) -> Result<()> {
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 20_000);
+    Ok(ninecell_cluster::run(config)?)
+}
+
 impl Command {
     pub fn run(self, options: &Options) -> Result<()> {
         match self {
-            Self::Run { config } => Ok(ninecell_cluster::run(&config)?),
+            Self::Run { config } => run(&config),
             Self::Join { folder, address, listen, zone, memory, no_run } => {
                 let admin = || options.connect();
                 let join = ninecell_cluster::join(&folder, Newcomer { address, listen, zone, memory }, admin);
@@ -87,7 +94,7 @@ impl Command {
                     node,
                     format!("Node {node} {verb}, with its config in {}.", config.display()),
                 )?;
-                if no_run { Ok(()) } else { Ok(ninecell_cluster::run(&config)?) }
+                if no_run { Ok(()) } else { run(&config) }
             }
             Self::Add { zone } => on_this_thread(async {
                 let node = local::add(&options.cluster, zone, &own_binary()?).await?;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::{ArgGroup, Args, Subcommand};
 use ninecell_client::{Deed, Policy, Size, Value};
 
-use crate::options::{Options, lifetime, timestamp};
+use crate::options::{Options, lifetime};
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -68,7 +68,7 @@ impl Command {
             Self::Pause => client.change_policy(|policy| policy.is_paused = true).await?,
             Self::Resume => client.change_policy(|policy| policy.is_paused = false).await?,
             Self::Log => {
-                let row = |Deed { time, what, why }| [timestamp(time), what.into(), why.into()];
+                let row = |Deed { time, what, why }| [time.in_seconds(), what.into(), why.into()];
                 return options
                     .print_rows(["time", "what", "why"], client.journal().await?.into_iter().map(row));
             }

@@ -119,7 +119,14 @@ impl RaftLogStorage<Types> for LogStore {
         I::IntoIter: Send,
     {
         let done = Box::new(move || flushed.io_completed(Ok(())));
-        self.log.append(self.region, entries.into_iter().map(our_entry), done);
+        if self.log.append(self.region, entries.into_iter().map(our_entry), done) {
+            // The tasks that are ready run first, and may have entries too.
+            let log = self.log.clone();
+            tokio::spawn(async move {
+                tokio::task::yield_now().await;
+                log.write();
+            });
+        }
         Ok(())
     }
 

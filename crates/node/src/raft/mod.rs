@@ -18,10 +18,12 @@ use openraft::impls::leader_id_std::LeaderId;
 use openraft::raft::Precondition;
 use openraft::type_config::alias::{EntryOf, LogIdOf, MembershipOf, StoredMembershipOf, VoteOf};
 use openraft::{Config, EntryPayload, LogId, Membership, SnapshotPolicy, StoredMembership};
+use tokio::time::MissedTickBehavior;
 
 pub(crate) use self::log_store::{LogStore, durably};
 pub(crate) use self::machine::Machine;
-pub(crate) use self::network::{Peers, append, ask_vote, hand_over};
+pub(crate) use self::network::{Peers, SPARE_PAUSE, append, ask_vote, hand_over};
+use crate::host::Host;
 use crate::protocol::{Applied, Command};
 use crate::state::Members;
 
@@ -40,7 +42,7 @@ pub(crate) type Raft = openraft::Raft<Types, Machine>;
 /// How long after a majority has answered it a leader serves reads alone. Followers refuse to vote for
 /// [`ELECTION_MS_MAX`] after that, and the difference is the margin for clocks that run at unequal rates.
 pub(crate) const LEASE: Duration = Duration::from_millis(500);
-const HEARTBEAT_MS: u64 = 150;
+const HEARTBEAT_MS: u64 = 250;
 const ELECTION_MS_MIN: u64 = 400;
 const ELECTION_MS_MAX: u64 = 750;
 
@@ -48,7 +50,8 @@ pub(crate) fn config() -> Arc<Config> {
     Arc::new(Config {
         cluster_name: "ninecell".into(),
         heartbeat_interval: HEARTBEAT_MS,
-        heartbeat_min_interval: Some(HEARTBEAT_MS / 2),
+        heartbeat_min_interval: Some(HEARTBEAT_MS / 3),
+        enable_tick: false,
         election_timeout_min: ELECTION_MS_MIN,
         election_timeout_max: ELECTION_MS_MAX,
         enable_pre_vote: Some(true),
@@ -60,6 +63,18 @@ pub(crate) fn config() -> Arc<Config> {
         max_in_snapshot_log_to_keep: u64::MAX,
         ..Config::default()
     })
+}
+
+/// Sends the heartbeats of all of a node's leaders at one moment, so that they share packets and wake-ups.
+pub(crate) async fn keep_beating(host: Arc<Host>) {
+    let mut beat = tokio::time::interval(Duration::from_millis(HEARTBEAT_MS));
+    beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        beat.tick().await;
+        for replica in host.replicas().into_iter().filter(|replica| replica.raft.is_leader()) {
+            let _ = replica.raft.trigger().heartbeat().await;
+        }
+    }
 }
 
 /// An entry's payload is empty for a new leader's blank entry, and otherwise begins with one of these.

@@ -1,6 +1,7 @@
 //! Carries Raft's messages: both the sending and the receiving end.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, ready};
@@ -18,7 +19,8 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
-use tokio::time::timeout;
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
 
 use super::{Types, log_id, our_entry, our_vote, position, raft_entry, raft_vote};
 use crate::checkpoint::Checkpoint;
@@ -29,10 +31,21 @@ use crate::state::State;
 /// A dead node is noticed sooner, by its connection. This is for one whose disk hangs.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 const ANNOUNCEMENT_DELAY: Duration = Duration::from_millis(15);
+/// How far a follower that is being spared lags.
+pub(crate) const SPARE_PAUSE: Duration = Duration::from_millis(20);
 const APPENDS_IN_FLIGHT: usize = 8;
 
 /// The other replicas of one region.
-pub(crate) struct Peers(pub(crate) Arc<State>);
+pub(crate) struct Peers {
+    state: Arc<State>,
+    spare: Arc<Mutex<()>>,
+}
+
+impl Peers {
+    pub(crate) fn new(state: Arc<State>) -> Self {
+        Self { state, spare: Arc::default() }
+    }
+}
 
 /// One of them.
 pub(crate) struct Peer {
@@ -40,6 +53,10 @@ pub(crate) struct Peer {
     node: NodeId,
     to: Address,
     lane: Lane,
+    /// The last entry that it is known to have.
+    acknowledged: AtomicU64,
+    /// Held for the one follower that is being spared.
+    spare: Arc<Mutex<()>>,
 }
 
 impl RaftNetworkFactory<Types> for Peers {
@@ -47,8 +64,9 @@ impl RaftNetworkFactory<Types> for Peers {
 
     /// Appends keep their order by all taking the bulk lane.
     async fn new_client(&mut self, replica: ReplicaId, node: &NodeId) -> Peer {
-        let to = Address { region: self.0.view().region.id, replica };
-        Peer { state: self.0.clone(), node: *node, to, lane: Lane::Bulk }
+        let to = Address { region: self.state.view().region.id, replica };
+        let (state, spare) = (self.state.clone(), self.spare.clone());
+        Peer { state, node: *node, to, lane: Lane::Bulk, acknowledged: 0.into(), spare }
     }
 
     async fn new_heartbeat_client(&mut self, replica: ReplicaId, node: &NodeId) -> Peer {
@@ -95,12 +113,46 @@ impl Peer {
             entries: request.entries.into_iter().map(our_entry).collect(),
         };
         Ok(match self.call(self.lane, CALL_TIMEOUT, call).await? {
-            Appended::Through(last) => Ok(last.map(log_id)),
+            Appended::Through(last) => {
+                self.acknowledged.fetch_max(last.map_or(0, |last| last.index), Ordering::Relaxed);
+                Ok(last.map(log_id))
+            }
             Appended::Conflict { at, hint } => {
                 let hint = hint.map(|hint| ConflictHint::new(hint.into_iter().map(log_id).collect()));
                 Err(AppendError::Conflict { log_id: log_id(at), hint })
             }
             Appended::HigherVote(vote) => Err(AppendError::HigherVote(raft_vote(vote))),
+        })
+    }
+
+    /// Makes fewer requests of those that openraft offers, in two ways.
+    ///
+    /// It follows each commit with a request that only announces it. Under load the next entries come a moment
+    /// later and announce it too, so such a request waits briefly for one that replaces it.
+    ///
+    /// And a commit needs no more than a majority. So one follower, whose answers have been coming too late to
+    /// count, is spared: it gets whatever has gathered during a pause. That ends once an entry is waiting for it.
+    fn paced(
+        &self,
+        requests: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+    ) -> impl Stream<Item = AppendEntriesRequest<Types>> {
+        stream::unfold((requests.fuse(), true, None), move |(mut requests, is_first, spared)| async move {
+            if spared.is_some() {
+                sleep(SPARE_PAUSE).await;
+            }
+            let mut request = requests.next().await?;
+            let committed = request.leader_commit.map_or(0, |id| id.index);
+            let was_outrun = !is_first && committed > self.acknowledged.load(Ordering::Relaxed);
+            while !is_first
+                && request.entries.is_empty()
+                && let Ok(Some(later)) = timeout(ANNOUNCEMENT_DELAY, requests.next()).await
+            {
+                request = later;
+            }
+            let is_current = request.entries.last().is_some_and(|last| last.log_id.index >= committed);
+            let spared =
+                (was_outrun && is_current).then(|| spared.or_else(|| self.spare.try_lock().ok())).flatten();
+            Some((request, (requests, false, spared)))
         })
     }
 
@@ -143,7 +195,7 @@ impl RaftNetworkV2<Types> for Peer {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         let peer = &*self;
-        let replies = merged(requests).map(move |request| peer.send_append(request));
+        let replies = peer.paced(requests).map(move |request| peer.send_append(request));
         ready(Ok(without_false_conflicts(replies.buffered(APPENDS_IN_FLIGHT)).boxed())).boxed()
     }
 
@@ -193,23 +245,6 @@ impl RaftNetworkV2<Types> for Peer {
         };
         self.call(Lane::Quick, CALL_TIMEOUT, call).await.map(Ok)
     }
-}
-
-/// openraft follows each commit with a request that only announces it. Under load the next entries come a
-/// moment later and announce it too, so such a request waits briefly for one that replaces it.
-fn merged(
-    requests: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
-) -> impl Stream<Item = AppendEntriesRequest<Types>> {
-    stream::unfold((requests.fuse(), true), |(mut requests, is_first)| async move {
-        let mut request = requests.next().await?;
-        while !is_first
-            && request.entries.is_empty()
-            && let Ok(Some(later)) = timeout(ANNOUNCEMENT_DELAY, requests.next()).await
-        {
-            request = later;
-        }
-        Some((request, (requests, false)))
-    })
 }
 
 /// A request that follows one that was taken can conflict only by overtaking it, as when both have waited for

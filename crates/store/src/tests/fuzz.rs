@@ -114,7 +114,7 @@ fn mutants_of_a_log_cause_no_panic_no_hang_and_no_huge_allocation() {
         log.save_vote(group, Vote { term: 2, candidate: ReplicaId(1), is_won: true }, Box::new(|| ()));
         let entries =
             (first..first + 6).map(|index| Entry { position: at(index), payload: vec![9; 3].into() });
-        log.append(group, entries, Box::new(|| ()));
+        let _ = log.append(group, entries, Box::new(|| ()));
         log.purge(group, at(first + 1));
         assert!(super::log::durably(|done| log.truncate(group, first + 5, done)));
     }

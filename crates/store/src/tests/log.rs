@@ -28,6 +28,14 @@ pub(super) fn durably(submit: impl FnOnce(Durable)) -> bool {
     done.recv().is_ok()
 }
 
+fn append(log: &Log, group: RegionId, entries: impl IntoIterator<Item = Entry>) -> bool {
+    durably(|done| {
+        if log.append(group, entries, done) {
+            log.write();
+        }
+    })
+}
+
 /// Makes one random change to both the log and a model of it. Returns whether it was acknowledged.
 fn change(log: &Log, model: &mut Contents, term: u64, random: &mut Rng) -> bool {
     let group = RegionId(random.u64(0..3));
@@ -47,12 +55,12 @@ fn change(log: &Log, model: &mut Contents, term: u64, random: &mut Rng) -> bool 
             *purged =
                 entries.drain(..=random.usize(0..entries.len())).next_back().map(|entry| entry.position);
             log.purge(group, purged.unwrap());
-            durably(|done| log.append(group, [], done))
+            append(log, group, [])
         }
         _ => {
             let payload = (0..random.usize(0..300)).map(|_| random.u8(..)).collect();
             entries.push(Entry { position: Position { term, index: next }, payload });
-            durably(|done| log.append(group, entries.last().cloned(), done))
+            append(log, group, entries.last().cloned())
         }
     }
 }
@@ -87,7 +95,7 @@ fn files_go_once_their_entries_are_purged_and_votes_outlive_them() {
     assert!(durably(|done| log.save_vote(RegionId(0), vote, done)));
     let entries =
         (0..100).map(|index| Entry { position: Position { term: 1, index }, payload: vec![7; 500].into() });
-    assert!(durably(|done| log.append(group, entries, done)));
+    assert!(append(&log, group, entries));
     assert!(log.usage(group).files_behind > 30 && log.read(group, 0..100, 1_000).len() == 2);
     log.purge(group, Position { term: 1, index: 98 });
     drop(log);
@@ -102,7 +110,7 @@ fn damage_before_the_last_frame_is_an_error_and_not_a_shorter_log() {
     let log = open(&disk).unwrap();
     for index in 0..5 {
         let entry = Entry { position: Position { term: 1, index }, payload: vec![1; 100].into() };
-        assert!(durably(|done| log.append(RegionId(0), [entry], done)));
+        assert!(append(&log, RegionId(0), [entry]));
     }
     drop(log);
     for offset in 0..400 {
