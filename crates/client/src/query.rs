@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ninecell_model::expr::Expr;
 use ninecell_model::wire::{Goal, Plan};
 use ninecell_model::{Bounds, Column, ColumnId, Cursor, invalid};
 
@@ -66,8 +67,12 @@ impl<G> Query<G> {
     }
 
     pub(crate) fn plan(&self, goal: Goal) -> Result<Arc<Plan>> {
-        let filter = self.filter.as_ref().map(|text| ninecell_query::parse_filter(text, self.table.schema()));
-        self.prepare(Plan { goal, filter: filter.transpose()?, columns: self.column_ids()? })
+        self.prepare(Plan { goal, filter: self.condition()?, columns: self.column_ids()? })
+    }
+
+    pub(crate) fn condition(&self) -> Result<Option<Expr>> {
+        let parse = |text: &String| ninecell_query::parse_filter(text, self.table.schema());
+        Ok(self.filter.as_ref().map(parse).transpose()?)
     }
 
     /// Checks that the table suits the plan's goal, and turns bounds on `lon` and `lat` into an area.

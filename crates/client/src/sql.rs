@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
-use ninecell_model::value_at;
+use ninecell_model::reduction::Reduction;
 use ninecell_model::wire::{Goal, Plan};
+use ninecell_model::{invalid, value_at};
 use ninecell_query::{Finisher, Select, Statement};
 
 use crate::coordinator::Piece;
@@ -96,15 +97,53 @@ impl Sql {
                     .map(move |page| Result::<_>::Ok(stream::iter(finisher.push(page?, 0)?).map(Ok)));
                 until_error(ready.try_flatten().boxed())
             }
-            _ => loop {
-                match reduce(&mut query, &plan, finisher).await {
-                    Ok(batches) => break stream::iter(batches).map(Ok).boxed(),
-                    Err(error) => query.begin_again(error)?,
-                }
-                finisher = Statement::new(&self.text)?.bind(table.schema())?.finisher;
-            },
+            _ => {
+                let batches = reduce(query, &plan, &self.text, finisher).await?;
+                stream::iter(batches).map(Ok).boxed()
+            }
         };
         Ok((columns, batches))
+    }
+}
+
+impl Query<Within> {
+    /// Computes aggregates of the rows on the nodes. `items` is the list that follows `SELECT` in SQL, and the
+    /// answer has one row.
+    ///
+    /// ```
+    /// use ninecell_client::{Area, DataType, Point, Row, Schema, Value};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let cluster = ninecell_cluster::Embedded::start().await?;
+    /// # let client = ninecell_client::Client::connect(cluster.folder())?;
+    /// let schema = Schema::points(("id", DataType::Int), [("fare", DataType::Float)])?;
+    /// let rides = client.create_table("rides", schema).await?;
+    /// for (id, lon, fare) in [(1, 10.0, 2.5), (2, 11.0, 4.0), (3, 11.0, 90.0), (4, 30.0, 8.0)] {
+    ///     rides.put(Row::new(id, Point::new(lon, 50.0)?).set("fare", fare)).await?;
+    /// }
+    ///
+    /// let short = rides.within(Area::bbox(5.0, 45.0, 15.0, 55.0)?).filter("fare < 50");
+    /// let answer = short.clone().aggregate("count(*), sum(fare)").await?;
+    /// assert_eq!(answer.rows().next(), Some(vec![Value::from(2), Value::from(6.5)]));
+    /// assert!(short.aggregate("fare").await.is_err());
+    /// # Ok(()) }
+    /// ```
+    pub async fn aggregate(self, items: &str) -> Result<Answer> {
+        if self.goal.limit != u64::MAX || self.cursor.is_some() {
+            return Err(
+                invalid!("aggregates are of all the rows, so they take no limit and no cursor").into()
+            );
+        }
+        let text = format!("SELECT {items} FROM \"{}\"", self.table.name());
+        let Select { columns, mut plan, finisher } = Statement::new(&text)?.bind(self.table.schema())?;
+        match (&mut plan.goal, &plan.filter) {
+            (Goal::Count(area) | Goal::Reduce { area, reduction: Reduction::Groups { .. } }, None) => {
+                area.clone_from(&self.goal.area);
+            }
+            _ => return Err(invalid!("expected a list of aggregates, such as count(*), sum(fare)").into()),
+        }
+        let plan = self.prepare(Plan { filter: self.condition()?, ..plan })?;
+        Ok(Answer { columns, batches: reduce(self, &plan, &text, finisher).await? })
     }
 }
 
@@ -115,8 +154,24 @@ fn until_error(batches: BoxStream<'static, Result<Batch>>) -> BoxStream<'static,
     stream::try_unfold(batches, next).boxed()
 }
 
+/// Runs the query that `text` was planned as, and begins again if it loses its snapshot.
+async fn reduce(
+    mut query: Query<Within>,
+    plan: &Arc<Plan>,
+    text: &str,
+    mut finisher: Finisher,
+) -> Result<Vec<Batch>> {
+    loop {
+        match feed(&mut query, plan, finisher).await {
+            Ok(batches) => return Ok(batches),
+            Err(error) => query.begin_again(error)?,
+        }
+        finisher = Statement::new(text)?.bind(query.table.schema())?.finisher;
+    }
+}
+
 /// Gives `finisher` every page as it comes, so that no region waits for those before it.
-async fn reduce(query: &mut Query<Within>, plan: &Arc<Plan>, mut finisher: Finisher) -> Result<Vec<Batch>> {
+async fn feed(query: &mut Query<Within>, plan: &Arc<Plan>, mut finisher: Finisher) -> Result<Vec<Batch>> {
     query.freeze().await?;
     let mut open: VecDeque<_> = query.spans(plan).into_iter().map(Piece::Open).collect();
     while !open.is_empty() {

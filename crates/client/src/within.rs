@@ -21,8 +21,8 @@ const COUNTS_AT_ONCE: usize = 64;
 /// The goal of a [`Table::within`] or [`Table::scan`] query.
 #[derive(Debug, Clone)]
 pub struct Within {
-    area: Option<Area>,
-    limit: u64,
+    pub(crate) area: Option<Area>,
+    pub(crate) limit: u64,
 }
 
 /// Rows as they arrive. After an error the stream ends, and the rows so far are not the whole answer.
