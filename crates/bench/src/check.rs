@@ -41,16 +41,16 @@ pub async fn answers(
     compared: &mut Compared,
 ) -> Result<()> {
     let queries = match requests {
-        Requests::Around(_) => SAMPLE,
+        Requests::Around(_) | Requests::Repeated(..) => SAMPLE,
         Requests::Fixed(_) => 1,
-        Requests::Moves(_) => return Ok(()),
+        Requests::Moves(_) | Requests::Echo => return Ok(()),
     };
     let (mut session, mut reference) = (system.connect().await?, reference.connect().await?);
     let mut rng = seeded(format!("comparison {}", compared.queries));
     let locate = |id: Id| fleet.dataset.ids().contains(&id).then(|| fleet.dataset.object(id).point);
     let mut rows = 0;
     for _ in 0..queries {
-        let request = requests.next(fleet, Lane { index: 0, count: 1 }, &mut rng)?;
+        let request = requests.next(fleet, Lane::ONLY, &mut rng)?;
         let (found, expected) = (session.send(&request).await?, reference.send(&request).await?);
         rows += expected.rows();
         let verdict = match (&request, found, expected) {

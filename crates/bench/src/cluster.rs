@@ -9,6 +9,7 @@ use ninecell_client::Client;
 
 use crate::{cleanup, process};
 
+#[derive(Clone)]
 pub struct Cluster {
     program: PathBuf,
     pub folder: PathBuf,
@@ -17,13 +18,28 @@ pub struct Cluster {
 impl Cluster {
     /// Starts nodes with their defaults. They run until the [`cleanup`].
     pub fn start(program: &Path, nodes: u32, folder: &Path) -> Result<Self> {
+        Self::start_with(program, &["--nodes", &nodes.to_string()], folder)
+    }
+
+    /// The same, with these options of `cluster start`.
+    pub fn start_with(program: &Path, options: &[&str], folder: &Path) -> Result<Self> {
         let program = program.canonicalize().with_context(|| format!("there is no {}", program.display()))?;
         let cluster = Self { program, folder: folder.join("ninecell") };
         // This comes first because a start that fails may leave some of the nodes running.
-        let mut stop = cluster.command(&["cluster", "stop"]);
-        cleanup::defer(move || process::output(&mut stop).map(drop));
-        cluster.run(&["cluster", "start", "--nodes", &nodes.to_string()])?;
+        let own = cluster.clone();
+        cleanup::defer(move || own.stop());
+        cluster.run(&[&["cluster", "start"], options].concat())?;
         Ok(cluster)
+    }
+
+    /// Stops the nodes and removes their files, so that another cluster can take its place.
+    pub fn remove(&self) -> Result<()> {
+        self.stop()?;
+        Ok(std::fs::remove_dir_all(&self.folder)?)
+    }
+
+    fn stop(&self) -> Result<()> {
+        if self.folder.exists() { self.run(&["cluster", "stop"]).map(drop) } else { Ok(()) }
     }
 
     pub fn client(&self) -> Result<Client> {

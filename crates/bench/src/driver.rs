@@ -18,6 +18,7 @@ const OVERTIME_MAX: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Timing {
+    pub operations: usize,
     pub per_second: f64,
     pub p50_seconds: f64,
     pub p99_seconds: f64,
@@ -28,6 +29,7 @@ impl Timing {
     pub fn median(rounds: &[Self]) -> Self {
         let median = |figure: fn(&Self) -> f64| quantiles(rounds.iter().map(figure).collect(), [0.5])[0];
         Self {
+            operations: median(|round| round.operations as f64) as usize,
             per_second: median(|round| round.per_second),
             p50_seconds: median(|round| round.p50_seconds),
             p99_seconds: median(|round| round.p99_seconds),
@@ -78,7 +80,7 @@ impl Clients {
         }
         let per_second = total.operations as f64 / start.elapsed().as_secs_f64();
         let [p50_seconds, p99_seconds] = quantiles(total.seconds, [0.5, 0.99]);
-        Ok(Timing { per_second, p50_seconds, p99_seconds })
+        Ok(Timing { operations: total.operations, per_second, p50_seconds, p99_seconds })
     }
 }
 
@@ -108,7 +110,7 @@ async fn drive(
 }
 
 /// For each share, the least of `values` that is no less than that share of them.
-fn quantiles<const N: usize>(mut values: Vec<f64>, shares: [f64; N]) -> [f64; N] {
+pub fn quantiles<const N: usize>(mut values: Vec<f64>, shares: [f64; N]) -> [f64; N] {
     values.sort_unstable_by(f64::total_cmp);
     shares.map(|share| values[(share * values.len() as f64).ceil() as usize - 1])
 }

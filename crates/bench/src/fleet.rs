@@ -19,6 +19,10 @@ pub struct Lane {
     pub count: i32,
 }
 
+impl Lane {
+    pub const ONLY: Self = Self { index: 0, count: 1 };
+}
+
 /// Where one system ought to have each object. Systems differ, as a faster one gets through more moves.
 pub struct Fleet {
     pub dataset: Arc<Dataset>,

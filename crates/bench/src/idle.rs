@@ -1,6 +1,8 @@
-//! Tells whether servers are idle, so that one's background work is not charged to another.
+//! What servers use of the machine, and whether they are idle, so that one's background work is not charged
+//! to another.
 
 use std::fs;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -11,6 +13,8 @@ pub const IDLE_CORES: f64 = 0.12;
 const FLAT_CORES_MAX: f64 = 0.3;
 const FLAT_CORES_CHANGE: f64 = 0.03;
 const WINDOW: Duration = Duration::from_millis(500);
+/// Ninecell compacts a region that has had no write for two seconds.
+const QUIET: Duration = Duration::from_secs(2);
 const WAIT_MAX: Duration = Duration::from_secs(180);
 /// The unit of `/proc`, whatever the kernel's own clock rate.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -50,11 +54,36 @@ pub async fn settle(pids: &[u32]) -> Result<()> {
     }
 }
 
+/// Waits until they have also done the work that they put off until they are quiet.
+pub async fn rest(pids: &[u32]) -> Result<()> {
+    settle(pids).await?;
+    tokio::time::sleep(QUIET).await;
+    settle(pids).await
+}
+
+/// The memory of some processes and their children. It is the greater of what they hold now, with shared pages
+/// counted once, and of the most that each parent has ever held.
+pub fn memory_bytes(pids: &[u32]) -> Result<u64> {
+    let field = |file: PathBuf, name: &str| {
+        let text = fs::read_to_string(file).ok()?;
+        text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse::<u64>().ok()
+    };
+    let now = family(pids)?.filter_map(|(folder, _)| field(folder.join("smaps_rollup"), "Pss:"));
+    let peaks = pids.iter().filter_map(|pid| field(format!("/proc/{pid}/status").into(), "VmHWM:"));
+    Ok(1024 * now.sum::<u64>().max(peaks.sum()))
+}
+
 fn ticks(pids: &[u32]) -> Result<u64> {
+    Ok(family(pids)?.map(|(_, ticks)| ticks).sum())
+}
+
+/// The folder and the time of each of `pids` and of their children.
+fn family(pids: &[u32]) -> Result<impl Iterator<Item = (PathBuf, u64)>> {
     // Entries that are not processes have no such file, and a process may end at any moment.
-    let stats =
-        fs::read_dir("/proc")?.flatten().flat_map(|entry| fs::read_to_string(entry.path().join("stat")));
-    Ok(stats.filter_map(|stat| own_ticks(&stat, pids)).sum())
+    let own = |folder: PathBuf| {
+        Some((folder.clone(), own_ticks(&fs::read_to_string(folder.join("stat")).ok()?, pids)?))
+    };
+    Ok(fs::read_dir("/proc")?.flatten().filter_map(move |entry| own(entry.path())))
 }
 
 /// The user and system time of one of `pids` or of a child, with that of the children it has reaped.

@@ -1,15 +1,17 @@
-//! Runs Ninecell beside its peers, and prints the results as Markdown. [`tpch`] is one benchmark, and the
-//! rest is the one of points.
+//! Runs Ninecell beside its peers, and prints the results as Markdown. [`tpch`], [`wide`] and [`scale`] are
+//! a benchmark each, and the rest is the one of points.
 //!
 //! [`run`] has the order of events. A row of the table is an entry in [`workloads`]. If it asks a new kind
 //! of question, it also needs a [`Request`](request::Request), which each of the [`systems`] translates.
 
+mod chart;
 mod check;
 mod cities;
 mod cleanup;
 mod cluster;
 mod countries;
 mod dataset;
+mod dispatch;
 mod driver;
 mod fleet;
 mod idle;
@@ -19,8 +21,10 @@ mod process;
 mod report;
 mod request;
 mod run;
+mod scale;
 mod systems;
 mod tpch;
+mod wide;
 mod workloads;
 
 use std::fs::{self, Permissions};
@@ -52,8 +56,12 @@ async fn main() -> Result<()> {
     let running = async {
         match &benchmark {
             Benchmark::Points(options) => {
-                run::run(options, folder.path()).await.map(|report| report.to_string())
+                let report = run::run(options, folder.path()).await?;
+                options.chart.iter().try_for_each(|file| fs::write(file, chart::draw(&report.bars())))?;
+                Ok(report.to_string())
             }
+            Benchmark::Wide(options) => wide::run(options, folder.path()).await,
+            Benchmark::Scale(options) => scale::run(options, folder.path()).await,
             Benchmark::Tpch(options) => tpch::run(options, folder.path()).await,
         }
     };

@@ -7,8 +7,8 @@ use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{Args, Parser, value_parser};
 
 use crate::systems::Name;
-use crate::tpch;
 use crate::workloads::{WORKLOADS, Workload};
+use crate::{dispatch, scale, tpch, wide};
 
 /// The targets are set for this many points.
 pub const FULL_POINTS: i32 = 10_000_000;
@@ -25,6 +25,12 @@ pub enum Benchmark {
     ///
     /// A full run needs about 12 GB of memory and 8 GB of disk.
     Tpch(tpch::Options),
+    /// Each call and command on tables of unusual shapes, with Ninecell alone
+    Wide(wide::Options),
+    /// Ninecell alone with many points, many regions and many nodes
+    ///
+    /// A full run needs about 8 GB of memory and 30 GB of disk.
+    Scale(scale::Options),
 }
 
 impl Benchmark {
@@ -32,6 +38,8 @@ impl Benchmark {
         match self {
             Self::Points(options) => &options.places,
             Self::Tpch(options) => &options.places,
+            Self::Wide(options) => &options.places,
+            Self::Scale(options) => &options.places,
         }
     }
 }
@@ -65,6 +73,10 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     pub nodes: u32,
 
+    /// Draws the ratios in this SVG file
+    #[arg(long, value_name = "FILE")]
+    pub chart: Option<PathBuf>,
+
     #[command(flatten)]
     pub places: Places,
 }
@@ -89,14 +101,23 @@ impl Options {
     /// The workloads that were asked for, in the order in which they run.
     pub fn workloads(&self) -> impl Iterator<Item = &'static Workload> {
         WORKLOADS.iter().filter(|workload| {
-            let is_named = self.only.is_empty() || self.only.iter().any(|name| name == workload.name);
-            is_named && self.systems.iter().any(|&name| workload.includes(name))
+            self.names(workload.name) && self.systems.iter().any(|&name| workload.includes(name))
         })
+    }
+
+    pub fn has_dispatch(&self) -> bool {
+        self.names(dispatch::NAME) && self.systems.contains(&Name::Ninecell)
+    }
+
+    fn names(&self, workload: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|name| name == workload)
     }
 }
 
 fn workload_names() -> PossibleValuesParser {
-    WORKLOADS.iter().map(|workload| PossibleValue::new(workload.name).help(workload.title)).into()
+    let rows = WORKLOADS.iter().map(|workload| PossibleValue::new(workload.name).help(workload.title));
+    rows.chain([PossibleValue::new(dispatch::NAME).help("Nearest among objects that never stop moving")])
+        .into()
 }
 
 fn round(text: &str) -> Result<Duration, &'static str> {

@@ -6,6 +6,7 @@ use std::fs;
 
 use anyhow::Result;
 
+use crate::chart::Bar;
 use crate::driver::Timing;
 use crate::options::{FULL_POINTS, Options};
 use crate::systems::Name;
@@ -19,6 +20,7 @@ pub enum Figure {
     Latency(Timing),
     Seconds(f64),
     Bytes(f64),
+    Memory(u64),
 }
 
 impl Figure {
@@ -28,6 +30,7 @@ impl Figure {
             Self::Throughput(timing) => timing.per_second.recip(),
             Self::Latency(timing) => timing.p50_seconds,
             Self::Seconds(cost) | Self::Bytes(cost) => cost,
+            Self::Memory(bytes) => bytes as f64,
         }
     }
 }
@@ -48,6 +51,7 @@ impl Display for Figure {
             }
             Self::Seconds(seconds) => f.write_str(&duration(*seconds)),
             Self::Bytes(bytes) => write!(f, "{} bytes", rounded(*bytes)),
+            Self::Memory(bytes) => write!(f, "{} MiB", grouped(bytes >> 20)),
         }
     }
 }
@@ -80,27 +84,33 @@ impl Report {
         self.notes.push(note.into());
     }
 
-    fn cells(&self, workload: &Workload, figures: &BTreeMap<Name, Figure>) -> Vec<String> {
-        // There is no ratio to the best of several peers unless all of them ran.
-        let lead_over = |peers: &[Name]| {
-            let own = figures.get(&Name::Ninecell)?.cost();
-            peers
-                .iter()
-                .try_fold(f64::INFINITY, |least, peer| Some(least.min(figures.get(peer)?.cost() / own)))
-        };
-        let (target, met) =
+    /// The rows that have a target, with how they fare.
+    pub fn bars(&self) -> Vec<Bar> {
+        self.rows.iter().filter_map(|(workload, figures)| self.bar(workload, figures)).collect()
+    }
+
+    fn bar(&self, workload: &Workload, figures: &BTreeMap<Name, Figure>) -> Option<Bar> {
+        let (peers, target) =
             match workload.target_alone.filter(|_| self.is_single_node).unwrap_or(workload.target) {
-                Target::OverBest(factor) => {
-                    (format!("{factor}x"), lead_over(workload.peers).map(|lead| verdict(lead, factor).into()))
-                }
-                Target::Over(peer, factor) => {
-                    let met =
-                        lead_over(&[peer]).map(|lead| format!("{} ({})", verdict(lead, factor), times(lead)));
-                    (format!("{factor}x {peer}"), met)
-                }
+                Target::OverBest(factor) => (workload.peers.to_vec(), factor),
+                Target::Over(peer, factor) => (vec![peer], factor),
+                Target::None => return None,
             };
+        // There is no ratio to the best of several peers unless all of them ran.
+        let own = figures.get(&Name::Ninecell)?.cost();
+        let leads = peers.into_iter().map(|peer| Some((figures.get(&peer)?.cost() / own, peer)));
+        let (lead, peer) =
+            leads.collect::<Option<Vec<_>>>()?.into_iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
+        Some(Bar { title: workload.title, peer, lead, target })
+    }
+
+    fn cells(&self, workload: &Workload, figures: &BTreeMap<Name, Figure>) -> Vec<String> {
+        let judgement =
+            self.bar(workload, figures).map_or([None, None, None], |Bar { peer, lead, target, .. }| {
+                [format!("{} {peer}", times(lead)), format!("{target}x"), verdict(lead, target).into()]
+                    .map(Some)
+            });
         let figures = Name::ALL.map(|name| figures.get(&name).map(Figure::to_string));
-        let judgement = [lead_over(workload.peers).map(times), Some(target), met];
         let cells = [Some(workload.title.into())].into_iter().chain(figures).chain(judgement);
         cells.map(|cell| cell.unwrap_or_else(|| ABSENT.into())).collect()
     }
@@ -109,7 +119,7 @@ impl Report {
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let systems = Name::ALL.map(|name| name.to_string());
-        writeln!(f, "| Workload | {} | Ratio to the best peer | Target | Met |", systems.join(" | "))?;
+        writeln!(f, "| Workload | {} | Ratio | Target | Met |", systems.join(" | "))?;
         writeln!(f, "|{}", "---|".repeat(systems.len() + 4))?;
         for (workload, figures) in &self.rows {
             writeln!(f, "| {} |", self.cells(workload, figures).join(" | "))?;

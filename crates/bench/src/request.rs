@@ -10,6 +10,8 @@ use crate::dataset::{Id, Object};
 /// Queries fetch whole rows, except from a system that stores no attributes.
 #[derive(Debug, Clone)]
 pub enum Request {
+    /// The least that a server can be asked.
+    Echo,
     Nearest {
         centre: Point,
         k: usize,
@@ -21,6 +23,8 @@ pub enum Request {
     },
     Box(Rect),
     Count(Arc<Country>),
+    /// Counts, and adds up the fares.
+    Sum(Arc<Country>),
     Fetch(Arc<Country>),
     /// Gives objects that exist a new position, durably.
     Move(Vec<Object>),
@@ -43,19 +47,27 @@ pub enum Answer {
     /// The ids of the rows, in the order of their arrival.
     Rows(Vec<Id>),
     Count(u64),
+    /// A count, and a sum in cents.
+    Sum(u64, i64),
+    Echo,
     /// How many of the objects existed, and were moved.
     Moved(usize),
     Position(Point),
 }
 
 impl Answer {
+    /// Fares are whole cents, and the order of adding them changes their sum by far less than one.
+    pub fn sum(count: i64, fares: f64) -> Self {
+        Self::Sum(count as u64, (fares * 100.0).round() as i64)
+    }
+
     /// How many rows it concerns.
     pub fn rows(&self) -> usize {
         match self {
             Self::Rows(ids) => ids.len(),
-            Self::Count(count) => *count as usize,
+            Self::Count(count) | Self::Sum(count, _) => *count as usize,
             Self::Moved(count) => *count,
-            Self::Position(_) => 1,
+            Self::Position(_) | Self::Echo => 1,
         }
     }
 }

@@ -2,11 +2,13 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::check::{self, Compared};
 use crate::dataset::Dataset;
+use crate::dispatch;
 use crate::driver::{Clients, Timing};
 use crate::fleet::Fleet;
 use crate::idle::{self, IDLE_CORES, Meter};
@@ -23,6 +25,15 @@ struct Contender {
     system: Box<dyn System>,
     fleet: Arc<Fleet>,
     import_seconds: f64,
+    peak_bytes: AtomicU64,
+}
+
+impl Contender {
+    /// The most memory that it has been seen to hold, now included.
+    fn note_memory(&self) -> Result<u64> {
+        let bytes = idle::memory_bytes(&self.system.pids())?;
+        Ok(bytes.max(self.peak_bytes.fetch_max(bytes, Ordering::Relaxed)))
+    }
 }
 
 struct Run<'a> {
@@ -33,9 +44,17 @@ struct Run<'a> {
 
 /// Runs the benchmark, with the servers' files in `folder`.
 pub async fn run(options: &Options, folder: &Path) -> Result<Report> {
-    ensure!(options.workloads().next().is_some(), "none of these systems runs any of these workloads");
+    let has_peers = options.workloads().next().is_some();
+    ensure!(has_peers || options.has_dispatch(), "none of these systems runs any of these workloads");
     let mut run = Run { options, contenders: Vec::new(), report: Report::new(options)? };
+    if options.has_dispatch() {
+        run.report.note(dispatch::run(options, folder).await.context("dispatch")?);
+    }
+    if !has_peers {
+        return Ok(run.report);
+    }
     run.load(folder).await?;
+    idle::rest(&run.pids(None)).await?;
     run.compare().await?;
     for workload in options.workloads() {
         run.measure(workload).await.context(workload.title)?;
@@ -60,7 +79,7 @@ impl Run<'_> {
         }
         let pids: Vec<_> = started.iter().flat_map(|(_, system)| system.pids()).collect();
         for (name, mut system) in started {
-            idle::settle(&pids).await?;
+            idle::rest(&pids).await?;
             eprintln!("Loading {name}");
             let loaded = system.load(&dataset, &csv).await.with_context(|| format!("cannot load {name}"))?;
             ensure!(loaded.rows == dataset.positions.len(), "{name} has {} rows after its load", loaded.rows);
@@ -72,6 +91,7 @@ impl Run<'_> {
                 system,
                 fleet: Fleet::new(dataset.clone()).into(),
                 import_seconds,
+                peak_bytes: 0.into(),
             });
         }
         Ok(())
@@ -124,6 +144,11 @@ impl Run<'_> {
             Measure::Import => {
                 figures.extend(entrants.iter().map(|entrant| Figure::Seconds(entrant.import_seconds)))
             }
+            Measure::Memory => {
+                for entrant in &entrants {
+                    figures.push(Figure::Memory(entrant.note_memory()?));
+                }
+            }
             Measure::Disk => {
                 idle::settle(&self.pids(None)).await?;
                 for entrant in &entrants {
@@ -155,7 +180,10 @@ impl Run<'_> {
         let mut background_cores = 0.0;
         for round in 1..=ROUNDS {
             for (Contender { name, .. }, clients, timings) in &mut turns {
-                idle::settle(&self.pids(None)).await?;
+                match load.requests {
+                    Requests::Moves(_) => idle::rest(&self.pids(None)).await?,
+                    _ => idle::settle(&self.pids(None)).await?,
+                }
                 let others = self.pids(Some(*name));
                 let meter = Meter::start(&others)?;
                 let seed = format!("{} round {round}", workload.name);
@@ -165,6 +193,7 @@ impl Run<'_> {
                 timings.push(timing);
             }
         }
+        entrants.iter().try_for_each(|entrant| entrant.note_memory().map(drop))?;
         if background_cores >= IDLE_CORES {
             notes.push(format!(
                 "{}: servers that were not being timed used up to {background_cores:.2} cores.",

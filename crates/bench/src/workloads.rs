@@ -4,6 +4,7 @@ use anyhow::Result;
 use fastrand::Rng;
 use ninecell_geo::{Point, Rect};
 
+use crate::dataset::seeded;
 use crate::fleet::{Fleet, Lane};
 use crate::request::Request;
 use crate::systems::Name::{self, Postgis, Redis};
@@ -29,6 +30,8 @@ pub enum Measure {
     Import,
     /// Bytes per row and replica.
     Disk,
+    /// The most that all of a system's processes have held so far.
+    Memory,
 }
 
 /// So many clients, each of which sends its next request as soon as it has an answer.
@@ -44,6 +47,10 @@ pub enum Requests {
     Around(fn(Point) -> Request),
     /// The same query each time.
     Fixed(fn(&Fleet) -> Result<Request>),
+    /// So many of the others, again and again.
+    Repeated(u64, &'static Requests),
+    /// Requests that ask nothing.
+    Echo,
     /// Moves, so many to a request.
     Moves(usize),
 }
@@ -53,10 +60,29 @@ pub enum Requests {
 pub enum Target {
     OverBest(f64),
     Over(Name, f64),
+    /// The row is only there to be compared with.
+    None,
 }
 
-/// They run in this order. Moves come last, since the systems hold different positions after them.
+/// They run in this order. Moves come last, since the systems hold different positions after them, and batches
+/// first among those, since single moves are too few to fill a cache.
 pub const WORKLOADS: &[Workload] = &[
+    Workload {
+        name: "echo",
+        title: "Empty round trip, 16 clients",
+        measure: Measure::Throughput(Load { clients: 16, requests: Requests::Echo }),
+        peers: &[Postgis, Redis],
+        target: Target::None,
+        target_alone: None,
+    },
+    Workload {
+        name: "echo-latency",
+        title: "Empty round trip, one client, p50",
+        measure: Measure::Latency(Load { clients: 1, requests: Requests::Echo }),
+        peers: &[Postgis, Redis],
+        target: Target::None,
+        target_alone: None,
+    },
     Workload {
         name: "nearest",
         title: "10 nearest, 16 clients",
@@ -68,10 +94,7 @@ pub const WORKLOADS: &[Workload] = &[
     Workload {
         name: "nearest-filtered",
         title: "10 nearest with `kind = 7`, 16 clients",
-        measure: Measure::Throughput(Load {
-            clients: 16,
-            requests: Requests::Around(|centre| Request::Nearest { centre, k: 10, kind: Some(7) }),
-        }),
+        measure: Measure::Throughput(Load { clients: 16, requests: NEAREST_OF_KIND }),
         peers: &[Postgis],
         target: Target::OverBest(10.0),
         target_alone: None,
@@ -115,9 +138,9 @@ pub const WORKLOADS: &[Workload] = &[
         target_alone: None,
     },
     Workload {
-        name: "count-usa",
-        title: "Count in the USA (no sum, on either side)",
-        measure: alone(|fleet| fleet.dataset.country("USA").map(Request::Count)),
+        name: "sum-usa",
+        title: "Count and sum in the USA",
+        measure: alone(|fleet| fleet.dataset.country("USA").map(Request::Sum)),
         peers: &[Postgis],
         target: Target::OverBest(20.0),
         target_alone: None,
@@ -147,6 +170,14 @@ pub const WORKLOADS: &[Workload] = &[
         target_alone: None,
     },
     Workload {
+        name: "move-batch",
+        title: "Durable moves in batches of 1,000, 4 clients",
+        measure: Measure::Throughput(Load { clients: 4, requests: Requests::Moves(1_000) }),
+        peers: &[Postgis, Redis],
+        target: Target::OverBest(1.0),
+        target_alone: Some(Target::OverBest(2.0)),
+    },
+    Workload {
         name: "move",
         title: "Single durable moves, 64 clients",
         measure: Measure::Throughput(Load { clients: 64, requests: Requests::Moves(1) }),
@@ -155,16 +186,18 @@ pub const WORKLOADS: &[Workload] = &[
         target_alone: Some(Target::Over(Redis, 1.0)),
     },
     Workload {
-        name: "move-batch",
-        title: "Durable moves in batches of 1,000, 4 clients",
-        measure: Measure::Throughput(Load { clients: 4, requests: Requests::Moves(1_000) }),
+        name: "memory",
+        title: "Peak memory, all copies",
+        measure: Measure::Memory,
         peers: &[Postgis, Redis],
-        target: Target::OverBest(1.0),
-        target_alone: Some(Target::OverBest(2.0)),
+        target: Target::None,
+        target_alone: None,
     },
 ];
 
-const NEAREST: Requests = Requests::Around(|centre| Request::Nearest { centre, k: 10, kind: None });
+pub const NEAREST: Requests = Requests::Around(|centre| Request::Nearest { centre, k: 10, kind: None });
+pub const NEAREST_OF_KIND: Requests =
+    Requests::Around(|centre| Request::Nearest { centre, k: 10, kind: Some(7) });
 
 const fn alone(query: fn(&Fleet) -> Result<Request>) -> Measure {
     Measure::Latency(Load { clients: 1, requests: Requests::Fixed(query) })
@@ -189,7 +222,7 @@ impl Workload {
     pub fn load(&self) -> Option<Load> {
         match self.measure {
             Measure::Throughput(load) | Measure::Latency(load) => Some(load),
-            Measure::Import | Measure::Disk => None,
+            Measure::Import | Measure::Disk | Measure::Memory => None,
         }
     }
 }
@@ -199,6 +232,10 @@ impl Requests {
         match self {
             Self::Around(query) => Ok(query(fleet.dataset.cities.draw(rng).point())),
             Self::Fixed(query) => query(fleet),
+            Self::Repeated(count, others) => {
+                others.next(fleet, lane, &mut seeded(rng.u64(..count).to_le_bytes()))
+            }
+            Self::Echo => Ok(Request::Echo),
             Self::Moves(count) => Ok(Request::Move(fleet.moves(count, lane, rng))),
         }
     }

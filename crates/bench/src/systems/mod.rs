@@ -12,6 +12,8 @@ use std::time::Duration;
 use anyhow::Result;
 use async_trait::async_trait;
 
+pub use self::ninecell::Ninecell;
+use crate::cluster::Cluster;
 use crate::dataset::Dataset;
 use crate::options::Options;
 use crate::request::{Answer, Request};
@@ -40,9 +42,9 @@ impl fmt::Display for Name {
 /// Starts a system with its files under `folder`. It runs until the [`cleanup`](crate::cleanup).
 pub async fn start(name: Name, options: &Options, folder: &Path) -> Result<Box<dyn System>> {
     Ok(match name {
-        Name::Ninecell => {
-            Box::new(ninecell::Ninecell::start(&options.places.ninecell, options.nodes, folder).await?)
-        }
+        Name::Ninecell => Box::new(
+            Ninecell::new(Cluster::start(&options.places.ninecell, options.nodes, folder)?, None).await?,
+        ),
         Name::Postgis => Box::new(postgis::Postgis::start(&options.places.peers, folder).await?),
         Name::Redis => Box::new(redis::Redis::start(&options.places.peers, folder).await?),
     })

@@ -1,13 +1,20 @@
 //! Ninecell with its defaults, run by its own command and reached through the client library.
 
 use std::collections::BTreeMap;
+use std::iter::Cycle;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+use std::vec::IntoIter;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
-use ninecell_client::{Area, DataType, Outcome, Record, RegionKind, Row, Schema, Table};
+use ninecell_client::DataType::{Float, Int};
+use ninecell_client::routing::Router;
+use ninecell_client::{Area, Connection, NodeId, Outcome, Record, RegionKind, Row, Schema, Table, Value};
+use ninecell_model::admin::ListNodes;
 
 use super::{Loaded, Session, System};
 use crate::cluster::Cluster;
@@ -15,30 +22,43 @@ use crate::dataset::{Dataset, Id, Object};
 use crate::process;
 use crate::request::{Answer, Request};
 
-const ROW_REGIONS: usize = 12;
+const ROW_REGIONS_MIN: usize = 12;
+const ROW_REGIONS_PER_NODE: usize = 4;
 const SPLIT_SAMPLE: usize = 12_000;
 
 pub struct Ninecell {
-    cluster: Cluster,
+    pub cluster: Cluster,
     pids: Vec<u32>,
+    pub table: Table,
+    router: Arc<Router>,
+}
+
+/// One client. All share one handle and its connections, as the tasks of an application would.
+struct Handle {
     table: Table,
+    router: Arc<Router>,
+    /// Empty requests go to each node in turn.
+    nodes: Cycle<IntoIter<NodeId>>,
 }
 
 impl Ninecell {
-    pub async fn start(program: &Path, nodes: u32, folder: &Path) -> Result<Self> {
-        let cluster = Cluster::start(program, nodes, folder)?;
+    /// Creates an empty table, whose rows may have a `lifetime`.
+    pub async fn new(cluster: Cluster, lifetime: Option<Duration>) -> Result<Self> {
         let (client, pids) = (cluster.client()?, cluster.pids().await?);
-        let schema =
-            Schema::points(("id", DataType::Int), [("kind", DataType::Int), ("fare", DataType::Float)])?;
-        Ok(Self { cluster, pids, table: client.create_table("points", schema).await? })
+        let columns = [("id", Int), ("lon", Float), ("lat", Float), ("kind", Int), ("fare", Float)];
+        let declared = Schema::declare(columns).id(["id"]).position();
+        let schema = if lifetime.is_some() { declared.expiry(lifetime) } else { declared }.build()?;
+        let router = Arc::new(Router::new(&Connection::load(&cluster.folder)?)?);
+        Ok(Self { cluster, pids, router, table: client.create_table("points", schema).await? })
     }
 
     async fn split_evenly(&self, dataset: &Dataset) -> Result<()> {
         let sample = dataset.positions.iter().take(SPLIT_SAMPLE);
         let mut geohashes: Vec<_> = sample.map(|position| position.point().geohash()).collect();
         geohashes.sort_unstable();
-        for region in 1..ROW_REGIONS {
-            self.table.split_at(geohashes[region * geohashes.len() / ROW_REGIONS]).await?;
+        let regions = ROW_REGIONS_MIN.max(ROW_REGIONS_PER_NODE * self.pids.len());
+        for region in 1..regions {
+            self.table.split_at(geohashes[region * geohashes.len() / regions]).await?;
         }
         Ok(())
     }
@@ -52,7 +72,7 @@ impl Ninecell {
             *led.entry(info.status.as_ref().context("a region has no leader")?.leader).or_default() += 1;
         }
         Ok(format!(
-            "{version}, with its defaults. Nodes: {}; replicas: {}; row regions: {}; id regions: {}; leaders \
+            "{version}. Nodes: {}; replicas: {}; row regions: {}; id regions: {}; leaders \
              by node: {:?}. Its disk space is the cluster's whole folder, with the logs and without the reserves.",
             self.pids.len(),
             self.replicas().await?,
@@ -91,37 +111,49 @@ impl System for Ninecell {
         Ok(kibibytes * 1024 / self.replicas().await?)
     }
 
-    /// All clients share one handle and its connections, as the tasks of an application would.
     async fn connect(&self) -> Result<Box<dyn Session>> {
-        Ok(Box::new(self.table.clone()))
+        let nodes = Vec::from_iter(self.router.nodes()).into_iter().cycle();
+        Ok(Box::new(Handle { table: self.table.clone(), router: self.router.clone(), nodes }))
     }
 }
 
 #[async_trait]
-impl Session for Table {
+impl Session for Handle {
     async fn send(&mut self, request: &Request) -> Result<Answer> {
+        let table = &self.table;
         match request {
-            &Request::Nearest { centre, k, kind: None } => rows(self.nearest(centre, k).fetch().await?),
+            Request::Echo => {
+                self.router.ask(self.nodes.next().context("there is no node")?, &ListNodes).await?;
+                Ok(Answer::Echo)
+            }
+            Request::Sum(country) => {
+                let answer = table.within(country.area.clone()).aggregate("count(*), sum(fare)").await?;
+                match answer.rows().next().as_deref() {
+                    Some(&[Value::Int(count), Value::Float(fares)]) => Ok(Answer::sum(count, fares)),
+                    other => bail!("the sum is {other:?}"),
+                }
+            }
+            &Request::Nearest { centre, k, kind: None } => rows(table.nearest(centre, k).fetch().await?),
             &Request::Nearest { centre, k, kind: Some(kind) } => {
-                rows(self.nearest(centre, k).filter(format!("kind = {kind}")).fetch().await?)
+                rows(table.nearest(centre, k).filter(format!("kind = {kind}")).fetch().await?)
             }
             &Request::Radius { centre, meters } => {
-                rows(self.within(Area::circle(centre, meters)?).fetch().await?)
+                rows(table.within(Area::circle(centre, meters)?).fetch().await?)
             }
             Request::Box(rect) => {
-                rows(self.within(Area::bbox(rect.west, rect.south, rect.east, rect.north)?).fetch().await?)
+                rows(table.within(Area::bbox(rect.west, rect.south, rect.east, rect.north)?).fetch().await?)
             }
-            Request::Count(country) => Ok(Answer::Count(self.within(country.area.clone()).count().await?)),
-            Request::Fetch(country) => rows(self.within(country.area.clone()).fetch().await?),
+            Request::Count(country) => Ok(Answer::Count(table.within(country.area.clone()).count().await?)),
+            Request::Fetch(country) => rows(table.within(country.area.clone()).fetch().await?),
             Request::Move(objects) => {
                 let outcomes = match objects.as_slice() {
-                    [object] => vec![self.put(row(object)).await?],
-                    _ => self.put_many(objects.iter().map(row)).await.all()?,
+                    [object] => vec![table.put(row(object)).await?],
+                    _ => table.put_many(objects.iter().map(row)).await.all()?,
                 };
                 Ok(Answer::Moved(outcomes.iter().filter(|&&outcome| outcome == Outcome::Replaced).count()))
             }
             &Request::Locate(id) => {
-                let position = self.get(id).await?.and_then(|record| record.position());
+                let position = table.get(id).await?.and_then(|record| record.position());
                 position.map(Answer::Position).with_context(|| format!("id {id} is gone"))
             }
         }

@@ -42,6 +42,8 @@ const BOX: &str = select_rows!(
 );
 const COUNT: &str =
     "SELECT count(*) FROM points JOIN pieces ON ST_Intersects(piece, geom) WHERE country = $1";
+const SUM: &str =
+    "SELECT count(*), sum(fare) FROM points JOIN pieces ON ST_Intersects(piece, geom) WHERE country = $1";
 const FETCH: &str = select_rows!("JOIN pieces ON ST_Intersects(piece, geom) WHERE country = $1");
 const MOVE: &str = "UPDATE points SET geom = ST_Point($2, $3, 4326) WHERE id = $1";
 const MOVE_MANY: &str = "
@@ -174,6 +176,10 @@ impl Session for Connection {
             Request::Count(country) => {
                 Ok(Answer::Count(self.one(COUNT, &[&country.code]).await?.get::<_, i64>(0).try_into()?))
             }
+            Request::Sum(country) => {
+                self.one(SUM, &[&country.code]).await.map(|row| Answer::sum(row.get(0), row.get(1)))
+            }
+            Request::Echo => self.one("SELECT 1", &[]).await.map(|_| Answer::Echo),
             Request::Fetch(country) => self.rows(FETCH, &[&country.code]).await,
             Request::Move(objects) => match objects.as_slice() {
                 [object] => self.update(MOVE, &[&object.id, &object.point.lon(), &object.point.lat()]).await,

@@ -103,6 +103,7 @@ impl Session for Connection {
                 let ids = self.word("BYRADIUS").word(meters).word("m").call().await?;
                 ids.items()?.iter().map(Reply::parse).collect::<Result<_>>().map(Answer::Rows)
             }
+            Request::Echo => self.word("PING").call().await.map(|_| Answer::Echo),
             Request::Move(objects) => Ok(Answer::Moved(objects.len() - add(self, objects).await?)),
             Request::Locate(id) => {
                 let reply = self.word("GEOPOS").word(KEY).word(id).call().await?;
