@@ -4,6 +4,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
+use quinn::congestion::CubicConfig;
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{
     AckFrequencyConfig, ClientConfig, Endpoint, EndpointConfig, ServerConfig, TokioRuntime, TransportConfig,
@@ -26,6 +27,10 @@ const KEEP_ALIVE: Duration = Duration::from_millis(400);
 
 /// Up to so many packets wait for a reply to carry their acknowledgement, which then needs no packet of its own.
 const UNACKNOWLEDGED_MAX: u32 = 6;
+/// A sender whose window has shrunk to fewer packets than that stalls for this long.
+const ACKNOWLEDGEMENT_DELAY: Duration = Duration::from_millis(5);
+/// The usual first window, which quinn counts in packets of the usual size.
+const FIRST_WINDOW_PACKETS: u64 = 10;
 
 /// quinn sends up to ten packets in one call, and together they must fit in one 64 KiB datagram.
 const LOOPBACK_PACKET_BYTES: u16 = if cfg!(target_os = "linux") { 6400 } else { 1452 };
@@ -102,15 +107,18 @@ pub(crate) fn settings(local: SocketAddr) -> Arc<TransportConfig> {
         .keep_alive_interval(Some(KEEP_ALIVE))
         .initial_rtt(Duration::from_millis(30));
     let mut acknowledgements = AckFrequencyConfig::default();
-    transport.ack_frequency_config(Some(
-        acknowledgements.ack_eliciting_threshold(UNACKNOWLEDGED_MAX.into()).clone(),
-    ));
+    acknowledgements
+        .ack_eliciting_threshold(UNACKNOWLEDGED_MAX.into())
+        .max_ack_delay(Some(ACKNOWLEDGEMENT_DELAY));
+    transport.ack_frequency_config(Some(acknowledgements));
     if local.ip().is_loopback() {
         transport
             .initial_mtu(LOOPBACK_PACKET_BYTES)
             .min_mtu(LOOPBACK_PACKET_BYTES)
             .mtu_discovery_config(None);
-        transport.initial_rtt(Duration::from_millis(10));
+        let mut congestion = CubicConfig::default();
+        congestion.initial_window(FIRST_WINDOW_PACKETS * u64::from(LOOPBACK_PACKET_BYTES));
+        transport.initial_rtt(Duration::from_millis(10)).congestion_controller_factory(Arc::new(congestion));
     }
     Arc::new(transport)
 }

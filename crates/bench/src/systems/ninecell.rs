@@ -1,4 +1,4 @@
-//! Ninecell with its defaults, run by its own command and reached through the client library.
+//! Ninecell, run by its own command and reached through the client library.
 
 use std::collections::BTreeMap;
 use std::iter::Cycle;
