@@ -152,15 +152,23 @@ fn put_bits(out: &mut Vec<u8>, bits: &BooleanBuffer) {
 }
 
 fn put_floats(out: &mut Vec<u8>, values: &[f64]) {
-    // Adding and removing this rounds to a whole number, which `round` does by a library call.
+    // Adding this rounds a number of up to 51 bits to a whole one, which is then in the low bits of the sum.
     const ROUNDER: f64 = (3u64 << 51) as f64;
-    let whole = |value: f64, power: f64| (value * power + ROUNDER - ROUNDER) as i64;
-    let survives = |value: f64, power: f64| (whole(value, power) as f64 / power).to_bits() == value.to_bits();
+    let whole =
+        |value: f64, power: f64| (value * power + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i64;
+    let survives = |value: f64, power: f64| {
+        let scaled = value * power;
+        (scaled.abs() < ROUNDER / 4.0) & (((scaled + ROUNDER - ROUNDER) / power).to_bits() == value.to_bits())
+    };
+    // Values are tested a few at a time without a branch, which lets the compiler use vector instructions.
+    let failure = |power: f64| {
+        let all_survive = |few: &&[f64]| few.iter().fold(true, |all, &value| all & survives(value, power));
+        values.chunks(32).find(|few| !all_survive(few))?.iter().find(|&&value| !survives(value, power))
+    };
     // Each power is tried on the value that failed the one before, so there are few passes.
     let mut hardest = 0.0;
     let places = POWERS_OF_TEN.iter().position(|&power| {
-        survives(hardest, power)
-            && values.iter().find(|&&value| !survives(value, power)).map(|&value| hardest = value).is_none()
+        survives(hardest, power) && failure(power).map(|&value| hardest = value).is_none()
     });
     out.push(places.map_or(RAW_FLOATS, |places| places as u8));
     match places {

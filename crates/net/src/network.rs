@@ -22,6 +22,8 @@ use crate::{CallError, Caller, Context, Credentials, FRAME_BYTES_MAX, Identity, 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// After a failure, a call waits only this long for a node, and the attempt goes on without it.
 const SUSPECT_TIMEOUT: Duration = Duration::from_millis(50);
+/// After so many calls that came one at a time, the next does not wait for others to share its packet.
+const LONE_CALLS: u64 = 8;
 
 /// The way to a cluster's nodes. Connections are made when needed, and made again when lost.
 pub struct Network {
@@ -55,6 +57,8 @@ struct Calls {
     last: u64,
     /// A reply that was declined comes as `None`.
     waiting: HashMap<u64, oneshot::Sender<Option<Bytes>>>,
+    /// The last call that was made while another was open.
+    last_overlapping: u64,
     is_closed: bool,
 }
 
@@ -228,6 +232,11 @@ impl Link {
             if calls.is_closed {
                 drop(sender);
             } else {
+                if !calls.waiting.is_empty() {
+                    calls.last_overlapping = call;
+                } else if call > calls.last_overlapping + LONE_CALLS {
+                    self.outbox.hurry();
+                }
                 calls.waiting.insert(call, sender);
                 self.outbox.send(lane, Frame { call, body: Some(request), receipt: () });
             }

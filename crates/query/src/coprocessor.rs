@@ -27,9 +27,12 @@ impl<'a> Coprocessor<'a> {
     }
 
     /// Runs the plan on the rows that `scan` has in `span`.
-    pub fn run(&self, scan: &mut Scan<'_>, schema: &Schema, span: &Span) -> Result<Found, Stop> {
+    pub fn run<'b>(&'b self, scan: &mut Scan<'b>, schema: &Schema, span: &Span) -> Result<Found, Stop> {
         let sieve = Sieve::new(self.plan, schema)?;
         let columns = &self.plan.columns;
+        if matches!(self.plan.goal, Goal::Nearest { .. } | Goal::Rows { .. }) {
+            scan.readers.iter_mut().for_each(|reader| reader.expected = columns);
+        }
         let keys = (!schema.is_spatial()).then(|| {
             &self.keys.get_or_init(|| Bounds::of(self.plan.filter.as_ref(), schema).spans(schema))[..]
         });

@@ -129,6 +129,8 @@ pub(crate) struct Reader<'a> {
     index: &'a BlockIndex,
     /// Gives the types of the columns that the run lacks.
     pub(crate) schema: Option<&'a Schema>,
+    /// The columns that are likely to be read where a search for a key ends.
+    pub(crate) expected: &'a [ColumnId],
     meter: &'a Meter,
     block: Block,
     /// The heads that were searched last, and their rows.
@@ -142,6 +144,7 @@ impl<'a> Reader<'a> {
             index: run.blocks.index(),
             run,
             schema: None,
+            expected: &[],
             meter,
             block: Block::default(),
             heads: None,
@@ -253,6 +256,7 @@ impl<'a> Reader<'a> {
                     return Ok(own.start.clamp(rows.start, rows.end));
                 }
                 self.block = Block { number: block, rows: own.clone() };
+                self.warm(&self.block, self.expected);
                 own.start
             }
         };

@@ -121,7 +121,7 @@ impl Compaction {
             }
             writer.finish()?;
             let output = store.adopt(file)?;
-            output.succeed(inputs.iter().map(|part| part.segment.as_ref()))?;
+            output.succeed(inputs.iter().map(|part| part.segment.as_ref()));
             self.output = Some(Part::whole(output));
         }
         Ok(RowSet { parts: kept.iter().chain(&self.output).cloned().collect() })

@@ -103,16 +103,16 @@ impl Segment {
 
     /// Caches the families that were mostly cached in the segments that this one replaces, as far as there is
     /// room. Otherwise the requests that follow a compaction would all wait for the disk.
-    pub(crate) fn succeed<'a>(&self, inputs: impl Iterator<Item = &'a Segment> + Clone) -> Result<(), Stop> {
-        let (Some(file), meter) = (self.file(), Meter::new(Pace::Patient)) else { return Ok(()) };
+    pub(crate) fn succeed<'a>(&self, inputs: impl Iterator<Item = &'a Segment> + Clone) {
+        let (Some(file), meter) = (self.file(), Meter::new(Pace::Patient)) else { return };
         for &(column, _) in file.footer.families.iter().filter_map(|family| family.columns().first()) {
             let cached = inputs.clone().filter_map(Segment::file).map(|input| input.cached_rows(column));
             if 2 * cached.sum::<usize>() >= self.index().rows() {
                 let mut blocks = (0..self.index().blocks()).take_while(|_| file.slots.has_room());
-                blocks.try_for_each(|block| self.load(block, column, &meter).map(drop))?;
+                // A read that fails marks the segment as damaged, and the rebuild sees to that.
+                let _ = blocks.try_for_each(|block| self.load(block, column, &meter).map(drop));
             }
         }
-        Ok(())
     }
 
     pub(crate) fn file(&self) -> Option<&SegmentFile> {
@@ -161,7 +161,7 @@ impl Blocks for Segment {
             Self::File(file) => file,
             Self::Memory { rows, filter, .. } => {
                 let words = filter.get_or_init(|| presence::build(rows.unsigned(ColumnId::HEAD)));
-                let (all, words) = (0..places.len(), &words[..]);
+                let all = 0..places.len();
                 let kept = presence::sift(words, heads, places, all, 0);
                 places.truncate(kept);
                 return Ok(());

@@ -66,6 +66,10 @@ fn every_width_and_extreme_comes_back() {
     for odd in [-0.0, 5e-324, f64::MAX, f64::MIN, 2f64.powi(63), -2f64.powi(63), f64::INFINITY, f64::NAN] {
         check(&alone(Arc::new(Float64Array::from(vec![1.5, odd]))));
     }
+    for (bits, offset) in (48..56).flat_map(|bits| [-1.0, -0.5, 0.0, 1.0].map(|offset| (bits, offset))) {
+        let large = 2f64.powi(bits) + offset;
+        check(&alone(Arc::new(Float64Array::from([vec![1.0; 40], vec![large, -large]].concat()))));
+    }
 }
 
 #[test]
