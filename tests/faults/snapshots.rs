@@ -2,29 +2,55 @@
 
 use std::time::Duration;
 
-use ninecell_client::{Alteration, RegionKind, Update};
+use ninecell_client::{Alteration, Outcomes, RegionKind, Table, Update};
 
 use super::relay::{Party, Rule};
 use super::rig::Rig;
 use super::{leader, regions, sleep_ms};
 use crate::harness::{place_of, point, row};
 
-/// Every new snapshot is from before the stalled change, which the west has and must be able to take back.
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn queries_elsewhere_go_on_however_long_a_delivery_is_stalled() {
+async fn load(table: &Table, kind: i64) -> Outcomes {
+    table.put_many((0..60).map(|id| row(id, point([-50.0, 50.0][id as usize % 2], 0.0), kind))).await
+}
+
+/// A table of two row regions, the leader of the west, and a cut that keeps an id region from the east.
+async fn stalled() -> (Rig, Table, u32, Vec<Rule>) {
     let rig = Rig::relayed(3, &[]).await;
     let table = rig.cluster.table("points").await;
     table.split_at(1 << 63).await.unwrap();
-    let load = |kind| {
-        table.put_many((0..60).map(move |id| row(id, point([-50.0, 50.0][id as usize % 2], 0.0), kind)))
-    };
-    load(0).await.all().unwrap();
+    load(&table, 0).await.all().unwrap();
     rig.until_settled(&table).await;
     let leaders: Vec<_> = regions(&table, RegionKind::Rows).await.iter().map(leader).collect();
     let third = rig.nodes().find(|node| !leaders.contains(node)).unwrap();
     let cut = Rule::cut(&[Party::Node(third)], &[Party::Node(leaders[1])]).both_ways();
-
     rig.relay.impose(&cut);
+    (rig, table, leaders[0], cut)
+}
+
+/// The west has saved the stalled change, and forgets how to take it back.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_query_waits_for_a_stalled_delivery_that_a_restarted_replica_cannot_undo() {
+    let (rig, table, west, cut) = stalled().await;
+    let query = async {
+        sleep_ms(3_500).await;
+        rig.kill(west);
+        rig.start(west);
+        sleep_ms(4_000).await;
+        let lift = async {
+            sleep_ms(2_000).await;
+            rig.relay.lift(&cut);
+        };
+        tokio::join!(table.scan().count(), lift).0
+    };
+    let (outcomes, count) = tokio::join!(load(&table, 1), query);
+    assert_eq!(count, Ok(60));
+    outcomes.all().unwrap();
+}
+
+/// Every new snapshot is from before the stalled change, which the west has and must be able to take back.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn queries_elsewhere_go_on_however_long_a_delivery_is_stalled() {
+    let (rig, table, _, cut) = stalled().await;
     let query = async {
         sleep_ms(11_000).await;
         let answer =
@@ -32,7 +58,7 @@ async fn queries_elsewhere_go_on_however_long_a_delivery_is_stalled() {
         rig.relay.lift(&cut);
         answer.unwrap().rows().next()
     };
-    let (outcomes, answer) = tokio::join!(load(1), query);
+    let (outcomes, answer) = tokio::join!(load(&table, 1), query);
     assert_eq!(answer, Some(vec![30.into(), 0.into()]));
     outcomes.all().unwrap();
 }

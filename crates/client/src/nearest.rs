@@ -62,7 +62,7 @@ impl Query<Nearest> {
         loop {
             match self.attempt().await {
                 Ok(records) => return Ok(records),
-                Err(error) => self.begin_again(error)?,
+                Err(error) => self.begin_again(error).await?,
             }
         }
     }

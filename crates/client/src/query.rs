@@ -6,6 +6,7 @@ use ninecell_model::expr::Expr;
 use ninecell_model::wire::{Goal, Plan};
 use ninecell_model::{Bounds, Column, ColumnId, Cursor, invalid};
 
+use crate::routing::Retry;
 use crate::snapshot::Held;
 use crate::{Explain, Result, Table};
 
@@ -22,6 +23,8 @@ pub struct Query<G> {
     pub(crate) held: Option<Held>,
     /// How often the query has lost its snapshot.
     pub(crate) attempts: u32,
+    /// It runs from the first such loss.
+    pub(crate) patience: Option<Retry>,
     pub(crate) cursor: Option<Cursor>,
     pub(crate) filter: Option<String>,
     columns: Option<Vec<String>>,
@@ -36,6 +39,7 @@ impl<G> Query<G> {
             is_counted: false,
             held: None,
             attempts: 0,
+            patience: None,
             cursor: None,
             filter: None,
             columns: None,

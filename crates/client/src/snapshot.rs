@@ -20,7 +20,8 @@ use crate::{Error, Query, Result, Table};
 /// A snapshot is pinned before it is read from at this age.
 const PIN_AGE: Duration = Duration::from_secs(1);
 const RENEWAL_PAUSE: Duration = Duration::from_secs(Snapshot::LEASE.as_secs() / 6);
-const ATTEMPTS_MAX: u32 = 4;
+/// A query that outlasts its timeout still gets this many attempts.
+const ATTEMPTS_MIN: u32 = 4;
 
 /// The snapshot of a query that is running.
 #[derive(Debug, Clone)]
@@ -105,9 +106,16 @@ impl<G> Query<G> {
     }
 
     /// Lets go of the snapshot so that the query can begin again, if `error` calls for that.
-    pub(crate) fn begin_again(&mut self, error: Error) -> Result<()> {
+    ///
+    /// While a delivery is stalled, every new snapshot is from before it, and a replica that has restarted since
+    /// cannot go back to any. So the query keeps trying for as long as it would wait for a leader.
+    pub(crate) async fn begin_again(&mut self, error: Error) -> Result<()> {
         (self.held, self.attempts) = (None, self.attempts + 1);
-        if error == Error::Outdated && self.attempts < ATTEMPTS_MAX { Ok(()) } else { Err(error) }
+        if error != Error::Outdated {
+            return Err(error);
+        }
+        let paused = self.patience.get_or_insert_with(|| self.table.retry()).pause().await;
+        if paused.is_ok() || self.attempts < ATTEMPTS_MIN { Ok(()) } else { Err(error) }
     }
 }
 

@@ -164,7 +164,7 @@ async fn reduce(
     loop {
         match feed(&mut query, plan, finisher).await {
             Ok(batches) => return Ok(batches),
-            Err(error) => query.begin_again(error)?,
+            Err(error) => query.begin_again(error).await?,
         }
         finisher = Statement::new(text)?.bind(query.table.schema())?.finisher;
     }

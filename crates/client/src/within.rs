@@ -75,7 +75,7 @@ impl Query<Within> {
             match scan.next(COUNTS_AT_ONCE).await {
                 Ok(Some(found)) => count += found.matched,
                 Ok(None) => return Ok(count.min(scan.query.goal.limit)),
-                Err(error) => count = scan.begin_again(error).map(|()| 0)?,
+                Err(error) => count = scan.begin_again(error).await.map(|()| 0)?,
             }
         }
     }
@@ -145,7 +145,7 @@ fn pages(scan: Result<Scan>) -> impl Stream<Item = Result<Arc<Parcel>>> {
                 Ok(page)
             };
             match page.await {
-                Err(error) if is_first => scan.begin_again(error)?,
+                Err(error) if is_first => scan.begin_again(error).await?,
                 page => return Ok(page?.map(|page| (page, (Ok(scan), false)))),
             }
         }
@@ -175,8 +175,8 @@ impl Scan {
         (self.pieces, self.wanted) = (spans.map(Piece::Open).collect(), self.query.goal.limit);
     }
 
-    fn begin_again(&mut self, error: Error) -> Result<()> {
-        self.query.begin_again(error).map(|()| self.rewind())
+    async fn begin_again(&mut self, error: Error) -> Result<()> {
+        self.query.begin_again(error).await.map(|()| self.rewind())
     }
 
     async fn records(&mut self) -> Result<Vec<Record>> {
@@ -185,7 +185,7 @@ impl Scan {
             match self.next_page().await {
                 Ok(Some(page)) => records.extend(page.records()),
                 Ok(None) => return Ok(records),
-                Err(error) => self.begin_again(error).map(|()| records.clear())?,
+                Err(error) => self.begin_again(error).await.map(|()| records.clear())?,
             }
         }
     }
