@@ -2,7 +2,7 @@
 //! to another.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -64,13 +64,18 @@ pub async fn rest(pids: &[u32]) -> Result<()> {
 /// The memory of some processes and their children. It is the greater of what they hold now, with shared pages
 /// counted once, and of the most that each parent has ever held.
 pub fn memory_bytes(pids: &[u32]) -> Result<u64> {
-    let field = |file: PathBuf, name: &str| {
-        let text = fs::read_to_string(file).ok()?;
-        text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse::<u64>().ok()
-    };
-    let now = family(pids)?.filter_map(|(folder, _)| field(folder.join("smaps_rollup"), "Pss:"));
-    let peaks = pids.iter().filter_map(|pid| field(format!("/proc/{pid}/status").into(), "VmHWM:"));
+    let field = |file: PathBuf, name| proc_field(file, name)?.strip_suffix(" kB")?.parse::<u64>().ok();
+    let now = family(pids)?.filter_map(|(folder, _)| field(folder.join("smaps_rollup"), "Pss"));
+    let peaks = pids.iter().filter_map(|pid| field(format!("/proc/{pid}/status").into(), "VmHWM"));
     Ok(1024 * now.sum::<u64>().max(peaks.sum()))
+}
+
+/// The value of the first line in a file of `/proc` that has the form `name: value`.
+pub fn proc_field(file: impl AsRef<Path>, name: &str) -> Option<String> {
+    let text = fs::read_to_string(file).ok()?;
+    let (_, value) =
+        text.lines().filter_map(|line| line.split_once(':')).find(|(own, _)| own.trim() == name)?;
+    Some(value.trim().into())
 }
 
 fn ticks(pids: &[u32]) -> Result<u64> {

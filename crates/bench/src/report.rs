@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
-use std::fs;
 
 use anyhow::Result;
 
 use crate::chart::Bar;
 use crate::driver::Timing;
+use crate::idle::proc_field;
 use crate::options::{FULL_POINTS, Options};
 use crate::systems::Name;
 use crate::workloads::{Target, Workload};
@@ -118,25 +118,26 @@ impl Report {
 
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let systems = Name::ALL.map(|name| name.to_string());
-        writeln!(f, "| Workload | {} | Ratio | Target | Met |", systems.join(" | "))?;
-        writeln!(f, "|{}", "---|".repeat(systems.len() + 4))?;
-        for (workload, figures) in &self.rows {
-            writeln!(f, "| {} |", self.cells(workload, figures).join(" | "))?;
-        }
-        writeln!(f)?;
+        let header = format!(
+            "Workload | {} | Ratio | Target | Met",
+            Name::ALL.map(|name| name.to_string()).join(" | ")
+        );
+        let rows = self.rows.iter().map(|(workload, figures)| self.cells(workload, figures).join(" | "));
+        writeln!(f, "{}", table(&header, &Vec::from_iter(rows)))?;
         self.notes.iter().try_for_each(|note| writeln!(f, "- {note}"))
     }
 }
 
+/// A table of lines that have ` | ` between their cells.
+pub fn table(header: &str, rows: &[String]) -> String {
+    let rule = "---|".repeat(header.split('|').count());
+    format!("| {header} |\n|{rule}\n| {} |\n", rows.join(" |\n| "))
+}
+
 pub fn hardware() -> Result<String> {
-    let field = |file, name| {
-        let text = fs::read_to_string(file).ok()?;
-        let (_, value) = text.lines().find(|line| line.starts_with(name))?.split_once(':')?;
-        Some(value.trim().to_owned())
-    };
     let system = rustix::system::uname();
-    let processor = field("/proc/cpuinfo", "model name").unwrap_or(system.machine().to_string_lossy().into());
+    let processor =
+        proc_field("/proc/cpuinfo", "model name").unwrap_or(system.machine().to_string_lossy().into());
     let cores = std::thread::available_parallelism()?;
     let memory = rustix::system::sysinfo();
     let gibibytes = memory.totalram as f64 * f64::from(memory.mem_unit) / f64::from(1 << 30);

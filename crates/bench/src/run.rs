@@ -44,13 +44,13 @@ struct Run<'a> {
 
 /// Runs the benchmark, with the servers' files in `folder`.
 pub async fn run(options: &Options, folder: &Path) -> Result<Report> {
-    let has_peers = options.workloads().next().is_some();
-    ensure!(has_peers || options.has_dispatch(), "none of these systems runs any of these workloads");
+    let has_table = options.workloads().next().is_some();
+    ensure!(has_table || options.has_dispatch(), "none of these systems runs any of these workloads");
     let mut run = Run { options, contenders: Vec::new(), report: Report::new(options)? };
     if options.has_dispatch() {
         run.report.note(dispatch::run(options, folder).await.context("dispatch")?);
     }
-    if !has_peers {
+    if !has_table {
         return Ok(run.report);
     }
     run.load(folder).await?;

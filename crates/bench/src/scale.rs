@@ -16,7 +16,7 @@ use crate::driver::{Clients, Timing};
 use crate::fleet::Fleet;
 use crate::idle::{self, Meter};
 use crate::options::Places;
-use crate::report::{Figure, duration, grouped, hardware, rounded};
+use crate::report::{Figure, duration, grouped, hardware, rounded, table};
 use crate::request::Request;
 use crate::systems::{Ninecell, System};
 use crate::workloads::{Load, NEAREST, Requests};
@@ -62,8 +62,7 @@ pub async fn run(options: &Options, folder: &Path) -> Result<String> {
             Part::Regions => many_regions(options, folder).await?,
             Part::Nodes => many_nodes(options, folder).await?,
         };
-        let rule = "---|".repeat(lines[0].split('|').count());
-        tables.push(format!("| {} |\n|{rule}\n| {} |\n", lines[0], lines[1..].join(" |\n| ")));
+        tables.push(table(&lines[0], &lines[1..]));
         eprint!("{}", tables[tables.len() - 1]);
     }
     Ok(format!("{}\n{}\n", tables.join("\n"), hardware()?))

@@ -19,7 +19,7 @@ use crate::dataset::seeded;
 use crate::driver::quantiles;
 use crate::idle;
 use crate::options::Places;
-use crate::report::{duration, grouped, hardware};
+use crate::report::{duration, grouped, hardware, table};
 
 const TINY_ROWS: u32 = 100;
 const BATCH_ROWS: u32 = 1_000;
@@ -83,6 +83,12 @@ const CALLS: &[(&str, Call)] = calls! { own;
     "Count in a polygon of 100,000 vertices": own.table.within(own.star.clone()).count().await?,
     "Count of all": ensure!(own.table.scan().count().await? == u64::from(own.rows), "the count is wrong"),
     "`stream` of all": own.table.scan().stream().try_for_each(async |_| Ok(())).await?,
+    "Ten pages of 100 rows": {
+        let mut next = None;
+        for _ in 0..10 {
+            next = own.table.scan().limit(100).after(next).page().await?.next;
+        }
+    },
     "SQL with 50 groups": own.client.sql("SELECT kind, avg(fare) FROM points GROUP BY 1").fetch().await?,
     "`get`": own.table.get(own.any_id()).await?,
     "`get_many` of 1,000": own.table.get_many(own.many(Subject::any_id)).await?,
@@ -94,23 +100,37 @@ const CALLS: &[(&str, Call)] = calls! { own;
     },
     "`put_many` of 1,000": own.table.put_many(own.many(Subject::any_row)).await.all()?,
     "`update_many` of 1,000": own.table.update_many(own.many(Subject::any_update)).await.all()?,
+    "`writer`, 1,000 updates and a flush": {
+        let writer = own.table.writer();
+        for update in own.many(Subject::any_update) {
+            writer.push(update).await?;
+        }
+        writer.flush().await?
+    },
 };
 
-/// `ID` stands for an id of the table.
-const COMMANDS: [&str; 8] = [
+/// `ID` stands for an id of the table, and a capital `SELECT` begins the last word.
+const COMMANDS: &[&str] = &[
     "--version",
     "get points ID",
     "put points ID --lon 10 --lat 50",
+    "update points ID kind=3",
     "nearest points --lon 10 --lat 50 -k 10",
     "within points --bbox 0,40,20,60 --count",
+    "within points --bbox 0,40,20,60 --page 100",
+    "sql SELECT max(fare) FROM points",
+    "table list",
+    "table show points",
+    "advise points",
     "region list points",
     "cluster status",
     "check",
+    "delete points ID",
 ];
 
 pub async fn run(options: &Options, folder: &Path) -> Result<String> {
     let titles = CALLS.iter().map(|(title, _)| title.to_string());
-    let commands = COMMANDS.map(|words| format!("`ninecell {words}`"));
+    let commands = COMMANDS.iter().map(|words| format!("`ninecell {words}`"));
     let mut lines: Vec<_> = ["`ninecell import`".into()].into_iter().chain(titles).chain(commands).collect();
     for (shape, title) in SHAPES {
         eprintln!("{title}");
@@ -120,11 +140,10 @@ pub async fn run(options: &Options, folder: &Path) -> Result<String> {
             .zip(figures)
             .for_each(|(line, seconds)| *line += &format!(" | {}", duration(seconds)));
     }
+    let header = format!("Call | {}", SHAPES.map(|(_, title)| title).join(" | "));
     Ok(format!(
-        "| | {} |\n|{}\n| {} |\n\nThe other tables have {} rows. {}\n",
-        SHAPES.map(|(_, title)| title).join(" | "),
-        "---|".repeat(1 + SHAPES.len()),
-        lines.join(" |\n| "),
+        "{}\nThe other tables have {} rows. {}\n",
+        table(&header, &lines),
         grouped(options.rows),
         hardware()?
     ))
@@ -157,7 +176,10 @@ async fn measure(options: &Options, shape: Shape, folder: &Path) -> Result<Vec<f
     for words in COMMANDS {
         let run = async || {
             let words = words.replace("ID", &subject.any_id().to_string());
-            cluster.run(&Vec::from_iter(words.split(' '))).map(drop)
+            let (words, query) = words.split_at(words.find("SELECT").unwrap_or(words.len()));
+            cluster
+                .run(&Vec::from_iter(words.split(' ').chain([query]).filter(|word| !word.is_empty())))
+                .map(drop)
         };
         figures.push(median_seconds(run).await?);
     }

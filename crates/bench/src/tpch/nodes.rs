@@ -12,6 +12,7 @@ use rustix::fs::{Advice, fadvise};
 use super::lineitem;
 use crate::cluster::Cluster;
 use crate::idle;
+use crate::idle::proc_field;
 
 const NODES: u32 = 3;
 /// A cache within this budget holds a small part of any whole scan. Restarting before each would take minutes.
@@ -78,8 +79,7 @@ impl Nodes {
     /// How much the disk has given the nodes since they started, with what the system read ahead.
     pub async fn disk_bytes(&self) -> Result<f64> {
         let own = |pid| {
-            let counters = fs::read_to_string(format!("/proc/{pid}/io"))?;
-            let bytes = counters.lines().find_map(|line| line.strip_prefix("read_bytes: "));
+            let bytes = proc_field(format!("/proc/{pid}/io"), "read_bytes");
             Ok(bytes.context("the system does not count reads")?.parse::<f64>()?)
         };
         self.cluster.pids().await?.into_iter().map(own).sum()

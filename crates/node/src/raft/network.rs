@@ -132,7 +132,7 @@ impl Peer {
     ///
     /// And a commit needs no more than a majority. So one follower, whose answers have been coming too late to
     /// count, is spared: it gets whatever has gathered during a pause. That ends once an entry is waiting for it.
-    fn paced(
+    fn sparing(
         &self,
         requests: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
     ) -> impl Stream<Item = AppendEntriesRequest<Types>> {
@@ -195,7 +195,7 @@ impl RaftNetworkV2<Types> for Peer {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         let peer = &*self;
-        let replies = peer.paced(requests).map(move |request| peer.send_append(request));
+        let replies = peer.sparing(requests).map(move |request| peer.send_append(request));
         ready(Ok(without_false_conflicts(replies.buffered(APPENDS_IN_FLIGHT)).boxed())).boxed()
     }
 
