@@ -125,6 +125,29 @@ async fn exercise(client: &Client, recorder: &Arc<Recorder>) -> ninecell_client:
     ] {
         client.sql(query).fetch().await?;
     }
+    let zones = client.create_table("zones", Schema::shapes(("id", DataType::Int), [])?).await?;
+    let frame = "POLYGON((-90 -45, 90 -45, 90 45, -90 45, -90 -45), (0 0, 9 0, 0 9, 0 0))";
+    zones
+        .put_many(
+            [(1, frame), (2, "LINESTRING Z (0 0 1, 9 9 2)")]
+                .map(|(id, shape)| Row::with_id(id).set("geom", shape)),
+        )
+        .await
+        .all()?;
+    zones
+        .update(Update::new(2).set("geom", "POINT(1 2)").condition("ST_Distance(geom, new.geom) < 1e6"))
+        .await?;
+    zones.containing_each([point(9.0, 0.0)]).fetch().await?;
+    zones.nearest(point(1.0, 1.0), 2).fetch().await?;
+    fleet.nearest_each([point(1.0, 1.0), point(-170.0, 5.0)], 2).fetch().await?;
+    for query in [
+        "SELECT ST_AsText(geom), count(*) FROM zones WHERE ST_Within(geom, ST_MakeEnvelope(-99, -50, 99, 50)) GROUP BY geom",
+        "SELECT ST_Tile(geom, 3), max(ST_X(geom)) FROM fleet WHERE ST_DWithin(geom, 'LINESTRING(0 0, 9 9)', 9e6) GROUP BY 1",
+        "SELECT z.id, count(*) FROM fleet f LEFT JOIN zones z ON ST_CoversFirst(z.geom, f.geom) GROUP BY 1",
+        "SELECT z.id, name FROM fleet f JOIN zones z ON ST_Intersects(z.geom, f.geom)",
+    ] {
+        client.sql(query).fetch().await?;
+    }
     client.table("fleet").await?.check().await?;
     let region = fleet.regions().await?.remove(0).region;
     let _ = (

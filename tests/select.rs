@@ -1,6 +1,5 @@
 //! SQL, through the CLI and the client, and against PostgreSQL.
 
-mod postgres;
 mod random;
 
 use fastrand::Rng;
@@ -8,9 +7,9 @@ use futures_util::TryStreamExt;
 use ninecell_client::{Column, DataType, Explain, Row, Schema, Value};
 use serde_json::json;
 
-use self::postgres::Postgres;
 use self::random::{COLUMNS, Generator};
 use crate::harness::{Cluster, eventually, place_of, quarter};
+use crate::postgres::Postgres;
 
 #[tokio::test]
 async fn sql_prunes_regions_and_merges_pages() {

@@ -62,6 +62,9 @@ pub async fn answers(
                 let ids = ids(&mut *reference, &Request::Fetch(country.clone())).await?;
                 judge_count(found, expected, &ids)
             }
+            (_, Answer::Groups(found), Answer::Groups(expected)) => {
+                judge_groups(&request, [found, expected], &mut *reference, fleet).await
+            }
             (_, found, expected) => bail!("{request:?} gave {found:?}, not {expected:?}"),
         };
         compared.excused += usize::from(verdict.with_context(|| format!("{request:?}"))? == Verdict::Excused);
@@ -148,6 +151,25 @@ fn judge(
         }
     };
     Ok(if is_same { Verdict::Same } else { Verdict::Excused })
+}
+
+/// Only the counts of a join may differ, as those of one country may.
+async fn judge_groups(
+    request: &Request,
+    mut answers: [Vec<(String, u64)>; 2],
+    reference: &mut dyn Session,
+    fleet: &Fleet,
+) -> Result<Verdict> {
+    answers.iter_mut().for_each(|groups| groups.sort_unstable());
+    let [found, expected] = answers;
+    ensure!(found.len() == expected.len(), "got {} groups, not {}", found.len(), expected.len());
+    let mut verdict = Verdict::Same;
+    for (own, theirs) in found.iter().zip(&expected).filter(|(own, theirs)| own != theirs) {
+        ensure!(matches!(request, Request::Join) && own.0 == theirs.0, "got {own:?}, not {theirs:?}");
+        let counted = ids(reference, &Request::Fetch(fleet.dataset.country(&own.0)?)).await?;
+        verdict = judge_count(own.1, theirs.1, &counted)?;
+    }
+    Ok(verdict)
 }
 
 /// Counts may differ by exactly the repeats among the rows that the reference counted.

@@ -26,6 +26,12 @@ pub enum Request {
     /// Counts, and adds up the fares.
     Sum(Arc<Country>),
     Fetch(Arc<Country>),
+    /// Counts the points in each country that has any.
+    Join,
+    /// Counts the points in each geohash cell of four characters that has any.
+    HeatMap,
+    /// Asks which countries hold a point.
+    Country(Point),
     /// Gives objects that exist a new position, durably.
     Move(Vec<Object>),
     /// Reads one object's position by its id.
@@ -49,6 +55,8 @@ pub enum Answer {
     Count(u64),
     /// A count, and a sum in cents.
     Sum(u64, i64),
+    /// Counts, by the code of a country or the name of a cell, in the order of their arrival.
+    Groups(Vec<(String, u64)>),
     Echo,
     /// How many of the objects existed, and were moved.
     Moved(usize),
@@ -66,6 +74,7 @@ impl Answer {
         match self {
             Self::Rows(ids) => ids.len(),
             Self::Count(count) | Self::Sum(count, _) => *count as usize,
+            Self::Groups(counts) => counts.iter().map(|(_, count)| count).sum::<u64>() as usize,
             Self::Moved(count) => *count,
             Self::Position(_) | Self::Echo => 1,
         }

@@ -54,12 +54,16 @@ impl Options {
         RowWriter::for_records(self.format, io::stdout().lock(), columns, with_distance)
     }
 
+    pub fn row_writer(&self, names: impl IntoIterator<Item: Into<String>>) -> RowWriter<StdoutLock<'static>> {
+        RowWriter::new(self.format, io::stdout().lock(), names)
+    }
+
     pub fn print_rows<const N: usize>(
         &self,
         names: [&str; N],
         rows: impl IntoIterator<Item = [Value; N]>,
     ) -> Result<()> {
-        let mut writer = RowWriter::new(self.format, io::stdout().lock(), names);
+        let mut writer = self.row_writer(names);
         rows.into_iter().try_for_each(|row| writer.write_row(&row, None))?;
         Ok(writer.finish()?)
     }
@@ -75,6 +79,14 @@ impl Options {
         }
         self.print_rows(fields.each_ref().map(|(name, _)| *name), [fields.map(|(_, value)| value)])
     }
+}
+
+/// `name`, after as many of `prefix` as it takes to differ from `others`.
+pub fn apart(prefix: &str, mut name: String, others: &[String]) -> String {
+    while others.iter().any(|other| other.to_lowercase() == name.to_lowercase()) {
+        name.insert_str(0, prefix);
+    }
+    name
 }
 
 /// A count or an id as a field of a row.

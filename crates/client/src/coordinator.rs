@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use ninecell_geo::{Cell, Shape};
+use ninecell_geo::{Area, Cell, Overlap};
 use ninecell_model::wire::{Found, Plan, Search};
-use ninecell_model::{Bounds, Directory, NodeId, Region, Span};
+use ninecell_model::{Bounds, NodeId, Region, Span, TableMap};
 
 use crate::routing::Retry;
 use crate::{Error, Query, Result};
@@ -20,6 +20,14 @@ pub(crate) enum Piece {
 }
 
 impl Piece {
+    /// The answer of a search that never stops at a full page.
+    pub(crate) fn whole(self) -> Result<Found> {
+        match self {
+            Self::Done(found) => Ok(found),
+            Self::Open(_) => Err(Error::Failed("a node searched only part of its region".into())),
+        }
+    }
+
     fn span(&self) -> &Span {
         match self {
             Self::Open(span) | Self::Done(Found { covered: span, .. }) => span,
@@ -27,9 +35,27 @@ impl Piece {
     }
 }
 
-/// Cells that hold all of `shape`, and touch few regions that it does not.
-pub(crate) fn cover(shape: &Shape, regions: &Directory) -> Vec<Cell> {
-    shape.cover(COVER_CELLS_MAX, |cell| regions.overlapping(&Span::of_cell(cell)).len() > 1)
+/// Keys that hold every row that `area` can select, in order, and the cells that they are of. They touch few
+/// regions that the area does not.
+pub(crate) fn cover(area: &Area, map: &TableMap) -> (Vec<Span>, Vec<Cell>) {
+    let straddles = |span: &Span| map.rows.overlapping(span).len() > 1;
+    if map.table.schema.shape().is_none() {
+        let cells = area.prepare().cover(COVER_CELLS_MAX, |cell| straddles(&Span::of_cell(cell)));
+        return (cells.iter().copied().map(Span::of_cell).collect(), cells);
+    }
+    let (mut open, mut found) = (vec![Cell::WORLD], (Vec::new(), Vec::new()));
+    while let Some(cell) = open.pop() {
+        let all = Span::of_heads(cell.code(), cell.last_key());
+        match (area.overlap_with_shapes(cell), cell.shape_children()) {
+            (Overlap::Outside, _) => {}
+            (Overlap::Partly(()), Some(children)) if straddles(&all) => {
+                found.0.push(Span::of_heads(cell.code(), cell.code()));
+                open.extend(children.into_iter().rev());
+            }
+            _ => found.extend([(all, cell)]),
+        }
+    }
+    found
 }
 
 impl<G> Query<G> {
@@ -47,15 +73,11 @@ impl<G> Query<G> {
     /// The same, with the cells from which they come, if they do.
     pub(crate) fn cover(&self, plan: &Plan) -> (Vec<Span>, Option<Vec<Cell>>) {
         let (schema, map) = (self.table.schema(), self.table.routes.map());
-        let cells = plan
-            .goal
-            .area()
-            .filter(|_| schema.is_spatial())
-            .map(|area| cover(&area.prepare(), map.queried()));
-        let keys = match &cells {
-            Some(cells) => cells.iter().copied().map(Span::of_cell).collect(),
-            None => Bounds::of(plan.filter.as_ref(), schema).spans(schema),
-        };
+        let (keys, cells) =
+            match plan.goal.area().filter(|_| schema.is_spatial()).map(|area| cover(area, &map)) {
+                Some((keys, cells)) => (keys, Some(cells)),
+                None => (Bounds::of(plan.filter.as_ref(), schema).spans(schema), None),
+            };
         let mut spans: Vec<(Span, &Arc<Region>)> = Vec::new();
         for (span, region) in keys.iter().flat_map(|span| map.queried().cut(span)) {
             match spans.last_mut() {

@@ -29,14 +29,18 @@
 //! ```
 
 mod admin;
+mod aggregate;
 mod alter;
+mod answer;
 mod backup;
 mod check;
 mod client;
 mod connection;
 mod coordinator;
+mod each;
 mod error;
 mod explain;
+mod join;
 mod nearest;
 mod page;
 mod query;
@@ -47,21 +51,26 @@ mod row;
 mod session;
 mod snapshot;
 mod sql;
+mod sql_join;
 mod statistics;
+mod sweep;
 mod table;
 mod update;
 mod within;
 mod write;
 mod writer;
 
+pub use answer::{Answer, Rows};
 pub use backup::TableCopy;
 pub use check::{Check, RegionCheck};
 pub use client::Client;
 pub use connection::{Connection, NodeAddress};
+pub use each::Each;
 pub use error::Error;
 pub use explain::{Explain, FamilyRead, Report, Visit};
+pub use join::{Join, Tagged};
 pub use nearest::Nearest;
-pub use ninecell_geo::{Area, Cell, GeoError, Point};
+pub use ninecell_geo::{Area, Cell, GeoError, Geometry, Grid, Kind, Point, Rect, Sketch};
 pub use ninecell_model::admin::{
     Deed, Grant, Health, Member, NodeOverview, Overview, Policy, Profile, Role, Standing, Trouble,
 };
@@ -77,7 +86,7 @@ pub use page::Page;
 pub use query::Query;
 pub use regions::{RegionInfo, Split};
 pub use row::{Record, Row};
-pub use sql::{Answer, Rows, Sql};
+pub use sql::Sql;
 pub use table::Table;
 pub use update::Update;
 pub use within::{Records, Within};

@@ -12,13 +12,13 @@ use std::sync::Arc;
 
 use ninecell_geo::{Area, EARTH_RADIUS_METERS, Neighbourhood, Point};
 use ninecell_model::limits::NEAREST_MAX;
-use ninecell_model::wire::Goal;
+use ninecell_model::wire::{Goal, Plan};
 use ninecell_model::{KeyRef, Span, invalid};
 
 use crate::coordinator::{Piece, cover};
 use crate::page::{Page, check_size};
 use crate::row::Parcel;
-use crate::{Error, Query, Record, Result, Table};
+use crate::{Query, Record, Result, Table};
 
 const FIRST_WIDENING_METERS: f64 = 1_000.0;
 const WHOLE_EARTH_METERS: f64 = 4.0 * EARTH_RADIUS_METERS;
@@ -33,6 +33,7 @@ pub struct Nearest {
 
 impl Table {
     /// The `k` rows nearest to `point` by the great circle, nearest first. Ties go to the lower id.
+    /// The distance to a shape is that to its nearest point, and zero within it.
     pub fn nearest(&self, point: Point, k: usize) -> Query<Nearest> {
         Query::new(self, Nearest { point, k, radius_meters: f64::INFINITY })
     }
@@ -47,45 +48,48 @@ impl Query<Nearest> {
 
     /// Runs the query. Each row has its [distance](Record::distance_meters).
     pub async fn fetch(mut self) -> Result<Vec<Record>> {
-        self.run().await
+        let plan = self.plan(self.search()?)?;
+        self.run(plan).await
     }
 
     /// Runs the query, and also says where the next `k` rows begin.
     pub async fn page(mut self) -> Result<Page> {
         let rows = check_size(self.goal.k as u64)?;
         self.goal.k += 1;
-        let records = self.run().await?;
+        let plan = self.plan(self.search()?)?;
+        let records = self.run(plan).await?;
         Ok(self.paged(&self.goal.point, records, rows))
     }
 
-    async fn run(&mut self) -> Result<Vec<Record>> {
+    pub(crate) fn search(&self) -> Result<Goal> {
+        let Nearest { point, k, radius_meters } = self.goal;
+        Ok(Goal::Nearest {
+            point,
+            k,
+            radius_meters: check_search(k, radius_meters)?,
+            from: self.start(&point)?,
+        })
+    }
+
+    /// Runs a plan whose goal is this query's [search](Self::search).
+    pub(crate) async fn run(&mut self, plan: Arc<Plan>) -> Result<Vec<Record>> {
         loop {
-            match self.attempt().await {
+            match self.attempt(plan.clone()).await {
                 Ok(records) => return Ok(records),
                 Err(error) => self.begin_again(error).await?,
             }
         }
     }
 
-    async fn attempt(&mut self) -> Result<Vec<Record>> {
+    async fn attempt(&mut self, mut plan: Arc<Plan>) -> Result<Vec<Record>> {
         let Nearest { point, k, radius_meters } = self.goal;
-        Area::circle(point, radius_meters)?;
-        if !(1..=NEAREST_MAX).contains(&k) {
-            return Err(invalid!("k must be between 1 and {NEAREST_MAX}, not {k}").into());
-        }
-        let (from, whole) = (self.start(&point)?, radius_meters.min(WHOLE_EARTH_METERS));
-        let mut plan = self.plan(Goal::Nearest { point, k, radius_meters: whole, from: from.clone() })?;
+        let whole = radius_meters.min(WHOLE_EARTH_METERS);
         let (mut retry, mut bound) = (self.table.retry(), whole);
         let mut best: Vec<Record> = Vec::new();
         let mut searched: Vec<Span> = Vec::new();
 
-        let home = KeyRef { head: point.geohash(), tail: &[] };
         let is_spatial = self.table.schema().is_spatial();
-        let mut spans = if is_spatial {
-            vec![self.table.routes.map().rows.locate(home).0.clone()]
-        } else {
-            self.spans(&plan)
-        };
+        let mut spans = if is_spatial { vec![self.home(point)] } else { self.spans(&plan) };
         if !is_spatial {
             self.freeze().await?;
         }
@@ -99,9 +103,7 @@ impl Query<Nearest> {
             }
             let needs_merge = !best.is_empty() || pieces.len() > 1;
             for piece in pieces {
-                let Piece::Done(found) = piece else {
-                    return Err(Error::Failed("a node searched only part of its region".into()));
-                };
+                let found = piece.whole()?;
                 if let Some((explain, level)) =
                     self.explain.as_ref().zip(found.level).filter(|_| searched.is_empty())
                 {
@@ -122,7 +124,7 @@ impl Query<Nearest> {
             }
 
             while spans.is_empty() {
-                spans = self.unsearched(radius.min(bound), &searched)?;
+                spans = self.unsearched(point, radius.min(bound), &searched)?;
                 if spans.is_empty() && radius >= bound {
                     return Ok(best);
                 }
@@ -134,19 +136,38 @@ impl Query<Nearest> {
                 spans.append(&mut searched);
                 (best, bound) = (Vec::new(), whole);
             }
-            Arc::make_mut(&mut plan).goal =
-                Goal::Nearest { point, k, radius_meters: bound, from: from.clone() };
+            if let Goal::Nearest { radius_meters, .. } = &mut Arc::make_mut(&mut plan).goal {
+                *radius_meters = bound;
+            }
         }
+    }
+}
+
+/// Checks the bounds of a search, and returns a radius that is finite.
+pub(crate) fn check_search(k: usize, radius_meters: f64) -> Result<f64> {
+    Area::circle(Point::new(0.0, 0.0)?, radius_meters)?;
+    if !(1..=NEAREST_MAX).contains(&k) {
+        return Err(invalid!("k must be between 1 and {NEAREST_MAX}, not {k}").into());
+    }
+    Ok(radius_meters.min(WHOLE_EARTH_METERS))
+}
+
+impl<G> Query<G> {
+    /// The keys of the row region that owns `point`.
+    pub(crate) fn home(&self, point: Point) -> Span {
+        self.table.routes.map().rows.locate(KeyRef { head: point.geohash(), tail: &[] }).0.clone()
     }
 
     /// The keys outside `searched` of each region that has a cell within `radius_meters`.
-    fn unsearched(&self, radius_meters: f64, searched: &[Span]) -> Result<Vec<Span>> {
+    pub(crate) fn unsearched(
+        &self,
+        point: Point,
+        radius_meters: f64,
+        searched: &[Span],
+    ) -> Result<Vec<Span>> {
         let map = self.table.routes.map();
-        let cells = cover(&Area::circle(self.goal.point, radius_meters)?.prepare(), &map.rows);
-        let beyond = cells
-            .iter()
-            .map(|&cell| Span::of_cell(cell))
-            .filter(|span| !searched.iter().any(|done| done.covers(span)));
+        let (keys, cells) = cover(&Area::circle(point, radius_meters)?, &map);
+        let beyond = keys.into_iter().filter(|span| !searched.iter().any(|done| done.covers(span)));
         let mut spans: Vec<Span> =
             beyond.flat_map(|span| map.rows.overlapping(&span)).map(|(span, _)| span.clone()).collect();
         spans.dedup();

@@ -1,10 +1,12 @@
-//! What the two kinds of query share.
+//! What all kinds of query share.
 
 use std::sync::Arc;
 
+use ninecell_geo::Area;
 use ninecell_model::expr::Expr;
 use ninecell_model::wire::{Goal, Plan};
-use ninecell_model::{Bounds, Column, ColumnId, Cursor, invalid};
+use ninecell_model::{Column, ColumnId, Cursor, invalid};
+use ninecell_query::focus;
 
 use crate::routing::Retry;
 use crate::snapshot::Held;
@@ -71,7 +73,7 @@ impl<G> Query<G> {
     }
 
     pub(crate) fn plan(&self, goal: Goal) -> Result<Arc<Plan>> {
-        self.prepare(Plan { goal, filter: self.condition()?, columns: self.column_ids()? })
+        self.prepare(Plan { goal, filter: self.condition()?, columns: self.column_ids()?, zones: None })
     }
 
     pub(crate) fn condition(&self) -> Result<Option<Expr>> {
@@ -79,22 +81,23 @@ impl<G> Query<G> {
         Ok(self.filter.as_ref().map(parse).transpose()?)
     }
 
-    /// Checks that the table suits the plan's goal, and turns bounds on `lon` and `lat` into an area.
+    /// Checks that the table suits the plan's goal, and takes an area from the filter if the goal has none.
     pub(crate) fn prepare(&self, mut plan: Plan) -> Result<Arc<Plan>> {
         let schema = self.table.schema();
         match &mut plan.goal {
             Goal::Rows { area: area @ None, .. }
             | Goal::Count(area @ None)
-            | Goal::Reduce { area: area @ None, .. } => {
-                *area = schema
-                    .is_spatial()
-                    .then(|| Bounds::of(plan.filter.as_ref(), schema).area(schema))
-                    .flatten();
+            | Goal::Reduce { area: area @ None, .. } => *area = focus(&mut plan.filter, schema),
+            _ if schema.place_columns().next().is_none() => {
+                return Err(invalid!(
+                    "table {:?} has no position and no shapes; ask it with SQL",
+                    self.table.name()
+                )
+                .into());
             }
-            _ if schema.position().is_none() => {
-                return Err(invalid!("table {:?} has no position; ask it with SQL", self.table.name()).into());
+            goal => {
+                goal.area().filter(|_| schema.shape().is_some()).map_or(Ok(()), Area::check_for_shapes)?
             }
-            _ => {}
         }
         self.explain
             .as_ref()

@@ -1,12 +1,13 @@
 //! Rows on their way in and on their way out.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_array::cast::AsArray;
-use ninecell_geo::Point;
+use ninecell_geo::{Geometry, Point};
 use ninecell_model::{
     Batch, Column, ColumnBuilder, ColumnId, Expiry, Id, InputError, KeyRef, Schema, Table, Value, invalid,
     value_at,
@@ -28,7 +29,7 @@ impl Row {
         Self { position: Some(position), ..Self::with_id(id) }
     }
 
-    /// The row of `id` in a table that has no position.
+    /// The row of `id` in a table that has no position. A shape is [set](Self::set) like any other column.
     pub fn with_id(id: impl Into<Id>) -> Self {
         Self { id: id.into(), position: None, fields: Vec::new() }
     }
@@ -100,11 +101,17 @@ pub(crate) fn typed(column: &Column, value: Value) -> Result<Value, InputError> 
     value.convert(column.data_type).map_err(|error| invalid!("column {:?}: {error}", column.name))
 }
 
+pub(crate) fn stray() -> crate::Error {
+    crate::Error::Failed("a node sent a stray row".into())
+}
+
 /// A row that was read. It shares memory with the rows that arrived with it.
 #[derive(Clone)]
 pub struct Record {
     page: Arc<Parcel>,
-    row: usize,
+    row: u32,
+    /// The points of a batched query share their rows, so a distance from one of them is no column.
+    pub(crate) meters: Option<f64>,
 }
 
 /// Rows that arrived together, whose first `width` columns were asked for.
@@ -131,12 +138,20 @@ impl Parcel {
     }
 
     pub(crate) fn records(self: Arc<Self>) -> impl Iterator<Item = Record> {
-        (0..self.rows.len()).map(move |row| Record { page: self.clone(), row })
+        (0..self.rows.len() as u32).map(move |row| Record { page: self.clone(), row, meters: None })
+    }
+
+    /// The row that a node has linked to something.
+    pub(crate) fn record(self: &Arc<Self>, row: u32) -> Result<Record> {
+        let record =
+            ((row as usize) < self.rows.len()).then(|| Record { page: self.clone(), row, meters: None });
+        record.ok_or_else(stray)
     }
 }
 
 impl Record {
     /// The value of a column as a Rust type: `bool`, `i64`, `f64`, `String`, [`Decimal`](crate::Decimal),
+    /// [`Geometry`],
     /// or an `Option` of one of them where it may be NULL.
     pub fn get<T: TryFrom<Value, Error = InputError>>(&self, column: &str) -> Result<T> {
         T::try_from(self.value(column)?).map_err(|error| invalid!("column {column:?}: {error}").into())
@@ -152,8 +167,13 @@ impl Record {
     pub fn fields(&self) -> impl Iterator<Item = (&Column, Value)> {
         self.page.rows.columns()[..self.page.width].iter().map(|(id, array)| {
             let column = self.page.table.schema.column(*id);
-            (column, value_at(array, column.data_type, self.row))
+            (column, value_at(array, column.data_type, self.row as usize))
         })
+    }
+
+    /// The values of those columns, and then the distance if there is one.
+    pub fn values(&self) -> impl Iterator<Item = Value> {
+        self.fields().map(|(_, value)| value).chain(self.distance_meters().map(Value::Float))
     }
 
     /// The id, unless the query left any of it out.
@@ -167,27 +187,49 @@ impl Record {
         Point::new(self.float(lon)?, self.float(lat)?).ok()
     }
 
+    /// The shape, or the position as a point, unless the query left it out or the row has none.
+    pub fn geometry(&self) -> Option<Geometry> {
+        let shape = || self.by_id(self.page.table.schema.shape()?)?.try_into().ok();
+        self.position().map(Into::into).or_else(shape)
+    }
+
     /// The distance from the point of a nearest query. Other queries have none.
     pub fn distance_meters(&self) -> Option<f64> {
-        self.float(ColumnId::DISTANCE)
+        self.meters.or_else(|| self.float(ColumnId::DISTANCE))
+    }
+
+    /// The rows that arrived with any of `records`, each once, and the place of each record among them.
+    pub(crate) fn together<'a>(records: impl Iterator<Item = &'a Self>) -> (Batch, Vec<u32>) {
+        let (mut starts, mut pages, mut rows) = (HashMap::new(), Vec::new(), 0);
+        let places = records.map(|Self { page, row, .. }| {
+            let start = starts.entry(Arc::as_ptr(page)).or_insert_with(|| {
+                pages.push(page.batch());
+                rows += page.rows.len() as u32;
+                rows - page.rows.len() as u32
+            });
+            *start + row
+        });
+        let places = places.collect();
+        (Batch::joined(pages), places)
     }
 
     /// The row's place in the order of its query, which must have asked for that. In a nearest query it is the
     /// distance, whose bits sort as it does, and the id.
     pub(crate) fn key(&self) -> KeyRef<'_> {
         let rows = &self.page.rows;
-        let head =
-            self.distance_meters().map_or_else(|| rows.unsigned(ColumnId::HEAD)[self.row], f64::to_bits);
-        KeyRef { head, tail: rows.array(ColumnId::TAIL).as_binary::<i32>().value(self.row) }
+        let head = self
+            .distance_meters()
+            .map_or_else(|| rows.unsigned(ColumnId::HEAD)[self.row as usize], f64::to_bits);
+        KeyRef { head, tail: rows.array(ColumnId::TAIL).as_binary::<i32>().value(self.row as usize) }
     }
 
     fn float(&self, id: ColumnId) -> Option<f64> {
-        self.page.rows.get(id).map(|_| self.page.rows.floats(id)[self.row])
+        self.page.rows.get(id).map(|_| self.page.rows.floats(id)[self.row as usize])
     }
 
     fn by_id(&self, id: ColumnId) -> Option<Value> {
         let data_type = self.page.table.schema.column(id).data_type;
-        self.page.rows.get(id).map(|array| value_at(array, data_type, self.row))
+        self.page.rows.get(id).map(|array| value_at(array, data_type, self.row as usize))
     }
 }
 

@@ -87,7 +87,7 @@ impl<G> Query<G> {
             )
             .into()),
             // It has few reads, and cannot tell in which regions.
-            _ if matches!(plan.goal, Goal::Nearest { .. }) => Ok(()),
+            _ if matches!(plan.goal, Goal::Nearest { .. } | Goal::Each { .. }) => Ok(()),
             Some(age) if age > PIN_AGE || self.attempts > 0 => self.pin(plan).await,
             _ => Ok(()),
         }

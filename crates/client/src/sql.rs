@@ -1,20 +1,15 @@
 //! Queries in SQL.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
-
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
-use ninecell_model::reduction::Reduction;
 use ninecell_model::wire::{Goal, Plan};
-use ninecell_model::{invalid, value_at};
-use ninecell_query::{Finisher, Select, Statement};
+use ninecell_query::{Select, Statement};
 
-use crate::coordinator::Piece;
-use crate::{Batch, Client, Column, Error, Explain, Query, Result, Value, Within};
+use crate::answer::rows_of;
+use crate::{Answer, Batch, Client, Column, Explain, Query, Record, Result, Rows, Within, sql_join};
 
-/// A query whose pages may come in any order asks this many regions at once.
-const REGIONS_AT_ONCE: usize = 16;
+/// The rows of an answer as they arrive.
+pub(crate) type Batches = BoxStream<'static, Result<Batch>>;
 
 /// A query in SQL, from [`Client::sql`]. Mistakes in it are reported when it runs.
 #[derive(Clone)]
@@ -25,19 +20,8 @@ pub struct Sql {
     explain: Option<Explain>,
 }
 
-/// The whole answer to a query in SQL.
-#[derive(Debug, Clone)]
-pub struct Answer {
-    columns: Vec<Column>,
-    batches: Vec<Batch>,
-}
-
-/// Rows as they arrive. After an error the stream ends, and the rows so far are not the whole answer.
-/// Dropping it cancels the query.
-pub type Rows = BoxStream<'static, Result<Vec<Value>>>;
-
 impl Client {
-    /// A `SELECT` from one table, which is looked up each time that the query runs.
+    /// A `SELECT` from one table, or from a spatial join of two. They are looked up each time that it runs.
     ///
     /// ```
     /// use ninecell_client::{DataType, Row, Schema, Value};
@@ -81,12 +65,20 @@ impl Sql {
         Ok((columns, rows.try_flatten().boxed()))
     }
 
-    async fn run(self) -> Result<(Vec<Column>, BoxStream<'static, Result<Batch>>)> {
+    async fn run(self) -> Result<(Vec<Column>, Batches)> {
         let statement = Statement::new(&self.text)?;
         let table = self.client.table(statement.table()).await?;
-        let Select { columns, plan, mut finisher } = statement.bind(table.schema())?;
+        if let Some(other) = statement.other() {
+            let tables = [table, self.client.table(other).await?];
+            return sql_join::run(&statement, &tables, self.explain).await;
+        }
+        let Select { columns, plan, mut finisher, shortcut } = statement.bind(table.schema())?;
         let mut query = table.scan();
         query.explain = self.explain;
+        if let Some(rows) = nearest(&query, shortcut).await? {
+            finisher.push(rows, 0)?;
+            return Ok((columns, stream::iter(finisher.finish()?).map(Ok).boxed()));
+        }
         let plan = query.prepare(plan)?;
         let batches = match plan.goal {
             _ if finisher.is_done() => stream::empty().boxed(),
@@ -98,128 +90,29 @@ impl Sql {
                 until_error(ready.try_flatten().boxed())
             }
             _ => {
-                let batches = reduce(query, &plan, &self.text, finisher).await?;
-                stream::iter(batches).map(Ok).boxed()
+                let fresh = || Ok(Statement::new(&self.text)?.bind(table.schema())?.finisher);
+                stream::iter(query.reduce(&plan, finisher, fresh).await?).map(Ok).boxed()
             }
         };
         Ok((columns, batches))
     }
 }
 
-impl Query<Within> {
-    /// Computes aggregates of the rows on the nodes. `items` is the list that follows `SELECT` in SQL, and the
-    /// answer has one row.
-    ///
-    /// ```
-    /// use ninecell_client::{Area, DataType, Point, Row, Schema, Value};
-    ///
-    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    /// # let cluster = ninecell_cluster::Embedded::start().await?;
-    /// # let client = ninecell_client::Client::connect(cluster.folder())?;
-    /// let schema = Schema::points(("id", DataType::Int), [("fare", DataType::Float)])?;
-    /// let rides = client.create_table("rides", schema).await?;
-    /// for (id, lon, fare) in [(1, 10.0, 2.5), (2, 11.0, 4.0), (3, 11.0, 90.0), (4, 30.0, 8.0)] {
-    ///     rides.put(Row::new(id, Point::new(lon, 50.0)?).set("fare", fare)).await?;
-    /// }
-    ///
-    /// let short = rides.within(Area::bbox(5.0, 45.0, 15.0, 55.0)?).filter("fare < 50");
-    /// let answer = short.clone().aggregate("count(*), sum(fare)").await?;
-    /// assert_eq!(answer.rows().next(), Some(vec![Value::from(2), Value::from(6.5)]));
-    /// assert!(short.aggregate("fare").await.is_err());
-    /// # Ok(()) }
-    /// ```
-    pub async fn aggregate(self, items: &str) -> Result<Answer> {
-        if self.goal.limit != u64::MAX || self.cursor.is_some() {
-            return Err(
-                invalid!("aggregates are of all the rows, so they take no limit and no cursor").into()
-            );
-        }
-        let text = format!("SELECT {items} FROM \"{}\"", self.table.name());
-        let Select { columns, mut plan, finisher } = Statement::new(&text)?.bind(self.table.schema())?;
-        match (&mut plan.goal, &plan.filter) {
-            (Goal::Count(area) | Goal::Reduce { area, reduction: Reduction::Groups { .. } }, None) => {
-                area.clone_from(&self.goal.area);
-            }
-            _ => return Err(invalid!("expected a list of aggregates, such as count(*), sum(fare)").into()),
-        }
-        let plan = self.prepare(Plan { filter: self.condition()?, ..plan })?;
-        Ok(Answer { columns, batches: reduce(self, &plan, &text, finisher).await? })
-    }
-}
-
-fn until_error(batches: BoxStream<'static, Result<Batch>>) -> BoxStream<'static, Result<Batch>> {
-    let next = |mut batches: BoxStream<'static, _>| async {
-        Ok(batches.try_next().await?.map(|batch| (batch, batches)))
+/// The rows of a [shortcut](Select::shortcut), if there is one and no row without a shape belongs among them.
+async fn nearest(query: &Query<Within>, shortcut: Option<Plan>) -> Result<Option<Batch>> {
+    let Some(plan @ Plan { goal: Goal::Nearest { point, k, radius_meters, .. }, .. }) = shortcut else {
+        return Ok(None);
     };
+    let mut search = query.table.nearest(point, k).max_distance(radius_meters);
+    search.explain.clone_from(&query.explain);
+    let plan = search.prepare(Plan { goal: search.search()?, ..plan })?;
+    let records = search.run(plan.clone()).await?;
+    let is_whole = records.len() == k || radius_meters.is_finite() || query.table.schema().shape().is_none();
+    let (rows, places) = Record::together(records.iter());
+    Ok(is_whole.then(|| if places.is_empty() { rows } else { rows.select(&plan.columns).take(&places) }))
+}
+
+fn until_error(batches: Batches) -> Batches {
+    let next = |mut batches: Batches| async { Ok(batches.try_next().await?.map(|batch| (batch, batches))) };
     stream::try_unfold(batches, next).boxed()
-}
-
-/// Runs the query that `text` was planned as, and begins again if it loses its snapshot.
-async fn reduce(
-    mut query: Query<Within>,
-    plan: &Arc<Plan>,
-    text: &str,
-    mut finisher: Finisher,
-) -> Result<Vec<Batch>> {
-    loop {
-        match feed(&mut query, plan, finisher).await {
-            Ok(batches) => return Ok(batches),
-            Err(error) => query.begin_again(error).await?,
-        }
-        finisher = Statement::new(text)?.bind(query.table.schema())?.finisher;
-    }
-}
-
-/// Gives `finisher` every page as it comes, so that no region waits for those before it.
-async fn feed(query: &mut Query<Within>, plan: &Arc<Plan>, mut finisher: Finisher) -> Result<Vec<Batch>> {
-    query.freeze().await?;
-    let mut open: VecDeque<_> = query.spans(plan).into_iter().map(Piece::Open).collect();
-    while !open.is_empty() {
-        let asked = open.drain(..open.len().min(REGIONS_AT_ONCE)).collect();
-        let mut retry = query.table.retry();
-        for piece in query.fan_out(plan, asked, &mut retry).await? {
-            match piece {
-                Piece::Open(_) => open.push_back(piece),
-                Piece::Done(found) if finisher.expects(&found.rows) => {
-                    _ = finisher.push(found.rows, found.matched)?
-                }
-                Piece::Done(_) => {
-                    return Err(Error::Failed("a node sent other columns than were asked for".into()));
-                }
-            }
-        }
-    }
-    Ok(finisher.finish()?)
-}
-
-fn rows_of<'a>(columns: &'a [Column], batch: &'a Batch) -> impl Iterator<Item = Vec<Value>> + 'a {
-    (0..batch.len()).map(move |row| {
-        columns
-            .iter()
-            .zip(batch.columns())
-            .map(|(column, (_, array))| value_at(array, column.data_type, row))
-            .collect()
-    })
-}
-
-impl Answer {
-    /// The columns, in order. No two have the same name.
-    pub fn columns(&self) -> &[Column] {
-        &self.columns
-    }
-
-    /// The rows in order, each with a value for each column.
-    pub fn rows(&self) -> impl Iterator<Item = Vec<Value>> + '_ {
-        self.batches.iter().flat_map(|batch| rows_of(&self.columns, batch))
-    }
-
-    /// The number of rows.
-    pub fn len(&self) -> usize {
-        self.batches.iter().map(Batch::len).sum()
-    }
-
-    /// Whether there are no rows.
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
 }

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use ninecell_model::limits::GET_IDS_MAX;
 use ninecell_model::wire::Get;
 use ninecell_model::{Batch, Id, RegionKind, Revision, Schema, Span};
 
 use crate::routing::{Retry, Routes};
-use crate::row::{Parcel, push_id};
+use crate::row::{Parcel, push_id, stray};
 use crate::session::Session;
-use crate::{Error, Record, Result};
+use crate::{Record, Result};
 
 const GETS_IN_FLIGHT: usize = 8;
 
@@ -53,7 +52,8 @@ impl Table {
         let (ids, accepted) =
             self.build(schema.primary_key(), ids, |id, builders| push_id(schema, id.into(), builders));
         accepted.into_iter().collect::<Result<(), _>>()?;
-        let gets: Vec<_> = ids.chunks(GET_IDS_MAX, usize::MAX).map(|chunk| self.get_chunk(chunk)).collect();
+        let gets: Vec<_> =
+            ids.chunks(schema.step_rows_max(), usize::MAX).map(|chunk| self.get_chunk(chunk)).collect();
         stream::iter(gets).buffered(GETS_IN_FLIGHT).try_concat().await
     }
 
@@ -71,9 +71,7 @@ impl Table {
             let asked = &order[keys.within(&span)];
             let page = Parcel::new(self.routes.table(), &self.schema().column_ids(), rows)?;
             for (place, record) in places.into_iter().zip(page.records()) {
-                let row = asked
-                    .get(place as usize)
-                    .ok_or_else(|| Error::Failed("a node sent a stray row".into()))?;
+                let row = asked.get(place as usize).ok_or_else(stray)?;
                 records[*row as usize] = Some(record);
             }
         }

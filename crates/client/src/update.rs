@@ -63,7 +63,7 @@ impl Update {
         Self { position: Some(position), ..self }
     }
 
-    /// Sets a column, to NULL if the value is `None`. It is converted to the column's type where nothing is lost.
+    /// Sets a column or the shape, to NULL if the value is `None`. It is converted to the column's type where nothing is lost.
     pub fn set(mut self, column: impl Into<Cow<'static, str>>, value: impl Into<Value>) -> Self {
         self.fields.push((column.into(), value.into()));
         self

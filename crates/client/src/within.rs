@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use ninecell_geo::Area;
+use ninecell_geo::{Area, Point};
 use ninecell_model::wire::{Found, Goal, Plan};
 
 use crate::coordinator::Piece;
@@ -30,7 +30,8 @@ pub struct Within {
 pub type Records = BoxStream<'static, Result<Record>>;
 
 impl Table {
-    /// The rows in `area`, boundary included, in the order of the row key.
+    /// The rows in `area`, boundary included, in the order of the row key. A shape has to lie wholly in
+    /// a box or a polygon, and to come within the radius of a circle.
     ///
     /// ```
     /// use futures_util::TryStreamExt;
@@ -51,6 +52,33 @@ impl Table {
     /// ```
     pub fn within(&self, area: Area) -> Query<Within> {
         Query::new(self, Within { area: Some(area), limit: u64::MAX })
+    }
+
+    /// The rows that have any point in common with `area`, in the order of the row key.
+    ///
+    /// ```
+    /// use ninecell_client::{Area, DataType, Geometry, Point, Row, Schema};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let cluster = ninecell_cluster::Embedded::start().await?;
+    /// # let client = ninecell_client::Client::connect(cluster.folder())?;
+    /// let parks = client.create_table("parks", Schema::shapes(("id", DataType::Text), [])?).await?;
+    /// let outline: Geometry = "POLYGON((10 59, 11 59, 11 60, 10 60, 10 59))".parse()?;
+    /// parks.put(Row::with_id("forest").set("geom", outline.clone())).await?;
+    ///
+    /// let road = Area::of("LINESTRING(9 59.5, 12 59.5)".parse()?)?;
+    /// assert_eq!(parks.intersecting(road).count().await?, 1);
+    /// let here = parks.containing(Point::new(10.5, 59.5)?).fetch().await?;
+    /// assert_eq!(here[0].geometry(), Some(outline));
+    /// # Ok(()) }
+    /// ```
+    pub fn intersecting(&self, area: Area) -> Query<Within> {
+        self.within(area.touching())
+    }
+
+    /// The shapes that hold `point`, boundary included, in the order of the row key.
+    pub fn containing(&self, point: Point) -> Query<Within> {
+        self.intersecting(point.into())
     }
 
     /// All the rows, in the order of the row key. A [filter](Query::filter) that bounds the first parts of

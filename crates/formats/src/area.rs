@@ -1,14 +1,11 @@
-//! Areas written as WKT or GeoJSON, inline or in a file.
+//! Areas and other geometries, written as WKT or GeoJSON, inline or in a file.
 
 use std::fs::File;
 use std::io::{self, Read};
 
-use geo::{Geometry, LineString, MultiPolygon, Polygon};
-use ninecell_client::Area;
+use ninecell_client::{Area, Sketch};
 use ninecell_model::{InputError, invalid};
-use serde::Deserialize;
 use serde_json::Value as Json;
-use wkt::TryFromWkt;
 
 use crate::{BYTE_ORDER_MARK, crs};
 
@@ -24,10 +21,18 @@ const FILE_BYTES_MAX: u64 = 256 << 20;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn read_area(argument: &str) -> Result<Area, InputError> {
+    match read_sketch(argument)? {
+        polygons if polygons.kind().has_area() => Ok(polygons.into_area()?),
+        other => Err(invalid!("an area is made of polygons, but this is a {:?}", other.kind())),
+    }
+}
+
+/// The same for any geometry, which is not checked yet.
+pub fn read_sketch(argument: &str) -> Result<Sketch, InputError> {
     match File::open(argument).and_then(read_text) {
         Ok(text) => parse(&text).map_err(|error| invalid!("{argument:?}: {error}")),
         Err(_) if is_inline(argument) => parse(argument),
-        Err(error) => Err(invalid!("cannot read the area file {argument:?}: {error}")),
+        Err(error) => Err(invalid!("cannot read the geometry file {argument:?}: {error}")),
     }
 }
 
@@ -48,79 +53,31 @@ fn is_inline(argument: &str) -> bool {
     text.starts_with(['{', '[']) || text.ends_with(" EMPTY") || (text.contains('(') && !has_extension)
 }
 
-fn parse(text: &str) -> Result<Area, InputError> {
+fn parse(text: &str) -> Result<Sketch, InputError> {
     let text = text.trim_start_matches(BYTE_ORDER_MARK).trim();
-    let polygons = if text.starts_with(['{', '[']) {
-        let json =
-            serde_json::from_str(text).map_err(|error| invalid!("the GeoJSON is malformed: {error}"))?;
-        geojson_polygons(&json)?
-    } else {
-        wkt_polygons(&text.to_uppercase())?
-    };
-    Ok(Area::polygon(MultiPolygon(polygons))?)
-}
-
-fn wkt_polygons(text: &str) -> Result<Vec<Polygon>, InputError> {
-    let text = match text.strip_prefix("SRID=").and_then(|rest| rest.split_once(';')) {
-        Some((code, rest)) => crs::check(&format!("EPSG:{}", code.trim()).into()).map(|()| rest.trim())?,
-        None => text,
-    };
-    // The parser recurses without a limit, but only into collections, which therefore never reach it.
-    if !text.trim_start_matches("MULTI").starts_with("POLYGON") {
-        return Err(invalid!("expected a POLYGON, a MULTIPOLYGON or GeoJSON, found {:?}", beginning(text)));
+    if !text.starts_with(['{', '[']) {
+        return Ok(text.parse()?);
     }
-    // The parser ignores whatever follows the first geometry.
-    let mut depth = 0;
-    let end = text.find(|c| {
-        depth += i64::from(c == '(') - i64::from(c == ')');
-        c == ')' && depth == 0
-    });
-    if let Some(rest) = end.map(|end| text[end + 1..].trim()).filter(|rest| !rest.is_empty()) {
-        return Err(invalid!("{:?} follows the polygon; write several as one MULTIPOLYGON", beginning(rest)));
-    }
-    match Geometry::try_from_wkt_str(text) {
-        Ok(Geometry::Polygon(polygon)) => Ok(vec![polygon]),
-        Ok(Geometry::MultiPolygon(polygons)) => Ok(polygons.0),
-        Ok(_) => Err(invalid!("the WKT is not a polygon")),
-        Err(error) => Err(invalid!(
-            "the WKT is malformed ({error}); the form is POLYGON((LON LAT, LON LAT, LON LAT, ...))"
-        )),
-    }
-}
-
-fn beginning(text: &str) -> String {
-    format!("{text:.30}")
+    let json = serde_json::from_str(text).map_err(|error| invalid!("the GeoJSON is malformed: {error}"))?;
+    let mut sketches = geometries(&json)?.into_iter();
+    let first = sketches.next().ok_or_else(|| invalid!("the GeoJSON is empty"))?;
+    Ok(sketches.try_fold(first, Sketch::merged)?)
 }
 
 /// The JSON parser has bounded the depth of this recursion.
-fn geojson_polygons(json: &Json) -> Result<Vec<Polygon>, InputError> {
+fn geometries(json: &Json) -> Result<Vec<Sketch>, InputError> {
     crs::check(&json["crs"])?;
-    let union = |member: &str| {
+    let all = |member: &str| {
         let parts = json[member].as_array().ok_or_else(|| invalid!("the GeoJSON has no list of {member}"))?;
-        Ok(parts.iter().map(geojson_polygons).collect::<Result<Vec<_>, _>>()?.concat())
+        Ok(parts.iter().map(geometries).collect::<Result<Vec<_>, _>>()?.concat())
     };
-    let malformed = |error| invalid!("the GeoJSON's coordinates are malformed: {error}");
-    let polygons = match json["type"].as_str() {
-        Some("FeatureCollection") => return union("features"),
-        Some("GeometryCollection") => return union("geometries"),
-        Some("Feature") if json["geometry"].is_null() => return Ok(Vec::new()),
-        Some("Feature") => return geojson_polygons(&json["geometry"]),
-        Some("Polygon") => vec![Vec::deserialize(&json["coordinates"]).map_err(malformed)?],
-        Some("MultiPolygon") => Vec::deserialize(&json["coordinates"]).map_err(malformed)?,
-        Some(other) => return Err(invalid!("an area is made of polygons, but the GeoJSON has a {other:?}")),
-        None => return Err(invalid!("the JSON is not GeoJSON: expected an object with a \"type\"")),
-    };
-    polygons.into_iter().map(polygon).collect()
-}
-
-fn polygon(rings: Vec<Vec<Vec<f64>>>) -> Result<Polygon, InputError> {
-    let vertex = |position: &Vec<f64>| match position[..] {
-        [lon, lat, ..] => Ok((lon, lat)),
-        _ => Err(invalid!("a GeoJSON position needs a longitude and a latitude")),
-    };
-    let mut rings = rings.iter().map(|ring| ring.iter().map(vertex).collect::<Result<LineString, _>>());
-    let outer = rings.next().transpose()?.unwrap_or_else(LineString::empty);
-    Ok(Polygon::new(outer, rings.collect::<Result<_, _>>()?))
+    match json["type"].as_str() {
+        Some("FeatureCollection") => all("features"),
+        Some("GeometryCollection") => all("geometries"),
+        Some("Feature") if json["geometry"].is_null() => Ok(Vec::new()),
+        Some("Feature") => geometries(&json["geometry"]),
+        _ => Ok(vec![Sketch::from_geojson(json)?]),
+    }
 }
 
 #[cfg(test)]
@@ -166,19 +123,19 @@ mod tests {
     #[test]
     fn a_refusal_names_its_cause() {
         for (argument, cause) in [
-            ("missing.geojson", "cannot read the area file"),
-            ("polygon (1).wkt", "cannot read the area file"),
-            ("POINT(1 2)", "expected a POLYGON"),
+            ("missing.geojson", "cannot read the geometry file"),
+            ("polygon (1).wkt", "cannot read the geometry file"),
+            ("POINT(1 2)", "made of polygons"),
             ("POLYGON EMPTY", "empty"),
             ("POLYGON((0 0, 4 0, 4", "malformed"),
             ("POLYGON((0 0, 4 0, 4 100, 0 0))", "swapped"),
-            (&format!("{WKT} {WKT}"), "follows the polygon"),
+            (&format!("{WKT} {WKT}"), "follows the geometry"),
             (&format!("SRID=3857;{WKT}"), "EPSG:3857"),
-            (&"GEOMETRYCOLLECTION(".repeat(100_000), "expected a POLYGON"),
+            (&"GEOMETRYCOLLECTION(".repeat(100_000), "collection is not supported"),
             (&format!("MULTIPOLYGON{}", "(".repeat(100_000)), "malformed"),
             (&"[".repeat(100_000), "recursion limit"),
             ("[1, 2]", "not GeoJSON"),
-            (r#"{"type":"Point","coordinates":[1,2]}"#, "has a \"Point\""),
+            (r#"{"type":"Point","coordinates":[1,2]}"#, "is a Point"),
             (r#"{"type":"Polygon","coordinates":[[[1]]]}"#, "needs a longitude and a latitude"),
             (r#"{"type":"FeatureCollection","features":[]}"#, "empty"),
             (r#"{"crs":{"properties":{"name":"urn:ogc:def:crs:EPSG::2263"}}}"#, "EPSG::2263"),

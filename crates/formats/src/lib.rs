@@ -1,4 +1,5 @@
-//! Users' files: [importing](import()) points, [writing](RowWriter) rows and [reading](read_area) areas.
+//! Users' files: [importing](import()) or [reading](read_file) rows, [writing](RowWriter) them, and [reading](read_area)
+//! areas.
 //!
 //! The cluster is reached only through the client. `docs/import.md` gives the rules as users see them.
 
@@ -8,8 +9,11 @@ mod import;
 mod output;
 mod read;
 
-pub use area::read_area;
-pub use import::{BadRow, ImportError, ImportOptions, ImportReport, Phase, Progress, TypeOverride, import};
+pub use area::{read_area, read_sketch};
+pub use import::{
+    BadRow, Contents, ImportError, ImportOptions, ImportReport, Phase, Progress, TypeOverride, import,
+    read_file,
+};
 pub use output::{Format, RowWriter};
 pub use read::Place;
 

@@ -1,46 +1,56 @@
 //! Areas as users give them.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
-use crate::point::out_of_range;
-use crate::{GeoError, Point, Shape};
+use crate::rect::{OVERSHOOT, TURNS};
+use crate::sketch::check_vertex;
+use crate::{GeoError, Geometry, Origin, Point, Rect, Relation, Sketch, Stencil};
 
-/// The most vertices that an area may have.
-pub const VERTICES_MAX: usize = 1_000_000;
-
-/// A web map that is panned past the antimeridian sends longitudes of the next copy of the world.
-const LON_MAX: f64 = 540.0;
-/// Published outlines overshoot a pole by rounding.
-const LAT_MAX: f64 = 90.001;
-
-/// The rings of one polygon, the outer one first.
-pub(crate) type Rings = Vec<Vec<[f64; 2]>>;
-
-/// A box, a circle or polygons. The boundary is inside. Cloning is cheap.
+/// A box, a circle, polygons or any other [`Geometry`]. The boundary is inside. Cloning is cheap.
 ///
 /// The two signs of longitude 180 are one meridian, so an area that touches either holds points on both.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "Outline")]
-pub struct Area(pub(crate) Outline);
+#[serde(try_from = "(Outline, Relation)")]
+pub struct Area {
+    pub(crate) outline: Outline,
+    /// What the area does to the rows that it selects. A circle always goes by their distance.
+    pub(crate) relation: Relation,
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Outline {
-    Box { west: f64, south: f64, east: f64, north: f64 },
+    Box(Corners),
     Circle { centre: Point, radius_meters: f64 },
-    Polygons(Arc<Vec<Rings>>),
+    Shape(Geometry),
+}
+
+/// West, south, east and north.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Corners([f64; 4]);
+
+impl Corners {
+    /// The box, so many degrees to the east.
+    pub(crate) fn copy(self, by: f64) -> Rect {
+        let [west, south, east, north] = self.0;
+        // The turn is added to the shift first, so that an end that stays in place is not rounded.
+        let turn = if west > east { 360.0 } else { 0.0 };
+        Rect { west: west + by, south, east: east + (turn + by), north }
+    }
+
+    pub(crate) fn copies(self) -> impl Iterator<Item = Rect> + Clone {
+        TURNS.iter().map(move |&turn| self.copy(turn))
+    }
 }
 
 impl Area {
     /// A box. It crosses the antimeridian if `west` exceeds `east`, or if a longitude is past ±180.
     pub fn bbox(west: f64, south: f64, east: f64, north: f64) -> Result<Self, GeoError> {
-        Outline::Box { west, south, east, north }.try_into()
+        (Outline::Box(Corners([west, south, east, north])), Relation::Covers).try_into()
     }
 
     /// Everything within `radius_meters` of `centre`, by the great circle.
     pub fn circle(centre: Point, radius_meters: f64) -> Result<Self, GeoError> {
-        Outline::Circle { centre, radius_meters }.try_into()
+        (Outline::Circle { centre, radius_meters }, Relation::Covers).try_into()
     }
 
     /// The union of one or more polygons, whose edges are straight in longitude and latitude.
@@ -56,25 +66,73 @@ impl Area {
     /// # Ok::<(), ninecell_geo::GeoError>(())
     /// ```
     pub fn polygon(polygons: impl Into<geo::MultiPolygon>) -> Result<Self, GeoError> {
-        let rings = |polygon: geo::Polygon| {
-            let all = std::iter::once(polygon.exterior()).chain(polygon.interiors());
-            all.map(|ring| ring.coords().map(|vertex| [vertex.x, vertex.y]).collect()).collect()
-        };
-        Outline::Polygons(Arc::new(polygons.into().into_iter().map(rings).collect())).try_into()
+        Sketch::new(polygons.into())?.into_area()
+    }
+
+    /// The points, the lines or the polygons of `geometry`.
+    pub fn of(geometry: Geometry) -> Result<Self, GeoError> {
+        (Outline::Shape(geometry), Relation::Covers).try_into()
+    }
+
+    /// A box around all that lies within `meters` of `geometry`.
+    #[doc(hidden)]
+    pub fn near(geometry: &Geometry, meters: f64) -> Option<Self> {
+        let Rect { west, south, east, north } = geometry.figure().bounds()?;
+        let reach = Origin::new(Point::wrapped((0.0, north.max(-south)).into())).reach(meters);
+        let (west, east) = (west - reach.lon, east + reach.lon);
+        let (west, east) = if east - west < 360.0 { (west, east) } else { (-180.0, 180.0) };
+        let past_pole = |lat: f64| lat.clamp(-90.0 - OVERSHOOT, 90.0 + OVERSHOOT);
+        Some(
+            Self::bbox(west, past_pole(south - reach.lat), east, past_pole(north + reach.lat))
+                .ok()?
+                .touching(),
+        )
+    }
+
+    /// The radius, if the area is a circle around `point`.
+    #[doc(hidden)]
+    pub fn radius_around(&self, point: Point) -> Option<f64> {
+        match self.outline {
+            Outline::Circle { centre, radius_meters } if centre == point => Some(radius_meters),
+            _ => None,
+        }
+    }
+
+    /// The area that selects the rows to which it has `relation`. Only polygons can contain them.
+    #[doc(hidden)]
+    pub fn with_relation(self, relation: Relation) -> Result<Self, GeoError> {
+        (self.outline, relation).try_into()
+    }
+
+    /// The same area, as one that selects every shape that it touches, and not only those that it covers.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn touching(self) -> Self {
+        Self { relation: Relation::Intersects, ..self }
     }
 
     /// Prepares the area for tests against cells and points.
-    pub fn prepare(&self) -> Shape {
-        Shape::new(&self.0)
+    pub fn prepare(&self) -> Stencil {
+        Stencil::new(self)
     }
 }
 
-impl TryFrom<Outline> for Area {
+impl From<Point> for Area {
+    fn from(point: Point) -> Self {
+        Self { outline: Outline::Shape(point.into()), relation: Relation::Covers }
+    }
+}
+
+impl TryFrom<(Outline, Relation)> for Area {
     type Error = GeoError;
 
-    fn try_from(outline: Outline) -> Result<Self, GeoError> {
+    fn try_from((outline, relation): (Outline, Relation)) -> Result<Self, GeoError> {
+        let has_area = matches!(&outline, Outline::Shape(geometry) if geometry.kind().has_area());
+        if relation == Relation::Contains && !has_area {
+            return Err(GeoError("only polygons can be taken without their boundary".into()));
+        }
         match &outline {
-            &Outline::Box { west, south, east, north } => {
+            &Outline::Box(Corners([west, south, east, north])) => {
                 check_vertex([west, south])?;
                 check_vertex([east, north])?;
                 if south > north {
@@ -95,29 +153,11 @@ impl TryFrom<Outline> for Area {
                     )));
                 }
             }
-            Outline::Polygons(polygons) => check_polygons(polygons)?,
+            Outline::Shape(geometry) if geometry.is_empty() => {
+                return Err(GeoError("the area is empty".into()));
+            }
+            Outline::Shape(_) => {}
         }
-        Ok(Self(outline))
+        Ok(Self { outline, relation })
     }
-}
-
-fn check_polygons(polygons: &[Rings]) -> Result<(), GeoError> {
-    let vertices: usize = polygons.iter().flatten().map(Vec::len).sum();
-    if vertices == 0 {
-        return Err(GeoError("the polygon is empty".into()));
-    }
-    if vertices > VERTICES_MAX {
-        return Err(GeoError(format!("the polygon has {vertices} vertices; the limit is {VERTICES_MAX}")));
-    }
-    for ring in polygons.iter().flatten() {
-        ring.iter().copied().try_for_each(check_vertex)?;
-        if ring.len() < 4 || ring.first() != ring.last() {
-            return Err(GeoError("a polygon's ring needs at least three corners".into()));
-        }
-    }
-    Ok(())
-}
-
-fn check_vertex([lon, lat]: [f64; 2]) -> Result<(), GeoError> {
-    if lon.abs() <= LON_MAX && lat.abs() <= LAT_MAX { Ok(()) } else { Err(out_of_range(lon, lat)) }
 }

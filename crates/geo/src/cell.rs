@@ -5,33 +5,7 @@
 
 use std::fmt;
 
-use crate::{GeoError, Point};
-
-/// A closed rectangle in degrees.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Rect {
-    /// The least longitude.
-    pub west: f64,
-    /// The least latitude.
-    pub south: f64,
-    /// The greatest longitude.
-    pub east: f64,
-    /// The greatest latitude.
-    pub north: f64,
-}
-
-impl Rect {
-    pub(crate) fn intersects(&self, other: &Rect) -> bool {
-        self.west <= other.east
-            && other.west <= self.east
-            && self.south <= other.north
-            && other.south <= self.north
-    }
-
-    pub(crate) fn contains(&self, lon: f64, lat: f64) -> bool {
-        self.west <= lon && lon <= self.east && self.south <= lat && lat <= self.north
-    }
-}
+use crate::{GeoError, Point, Rect};
 
 /// The positions whose geohashes share their first `2 * level` bits.
 ///
@@ -47,6 +21,9 @@ impl Cell {
     /// The level at which a cell is one geohash, under a centimetre across.
     pub const LEVEL_MAX: u8 = 32;
 
+    /// The one cell of level 0.
+    pub const WORLD: Self = Self { column: 0, row: 0, level: 0 };
+
     /// The cell of this level that holds `point`.
     #[inline]
     pub fn containing(point: Point, level: u8) -> Self {
@@ -59,6 +36,11 @@ impl Cell {
     /// How many times the world was quartered to get this cell.
     pub fn level(self) -> u8 {
         self.level
+    }
+
+    /// How many cells of its level lie to its west.
+    pub(crate) fn column(self) -> u32 {
+        self.column
     }
 
     /// The least geohash in the cell.

@@ -98,6 +98,28 @@ impl Reach {
     }
 }
 
+impl Rect {
+    /// No position in this rectangle is nearer than this to any in `other`. Both may lie past a pole or 180.
+    pub fn least_meters(&self, other: &Rect) -> f64 {
+        let half_widths = (self.east - self.west + other.east - other.west) / 2.0;
+        let lon_gap = lon_gap(self.middle().lon(), other.middle().lon()) - half_widths - SLACK;
+        let lat_gap = (self.south.min(90.0) - other.north.max(-90.0))
+            .max(other.south.min(90.0) - self.north.max(-90.0));
+        let poleward = |rect: &Rect| rect.north.max(-rect.south).min(90.0);
+        let origin = Origin { point: self.middle(), cos_lat: cos_lat(poleward(self)) };
+        meters(origin.haversine(lon_gap.max(0.0), lat_gap.max(0.0), poleward(other)) * (1.0 - SLACK))
+    }
+}
+
+/// How the haversine of the distance from `to` changes as `from` moves by so many degrees, up to a factor.
+pub(crate) fn slope(from: Point, (east, north): (f64, f64), to: Point) -> f64 {
+    let sine = |degrees: f64| sin(degrees.abs().min(180.0 - degrees.abs()).to_radians()) * degrees.signum();
+    let lon_gap = Point::wrapped((from.lon() - to.lon(), 0.0).into()).lon();
+    let spread = 2.0 * sine(lon_gap / 2.0).powi(2);
+    north * (sine(from.lat() - to.lat()) - cos_lat(to.lat()) * sine(from.lat()) * spread)
+        + east * cos_lat(to.lat()) * cos_lat(from.lat()) * sine(lon_gap)
+}
+
 /// Exactly zero at a pole, so that all of a pole's longitudes are one place.
 #[inline]
 fn cos_lat(lat: f64) -> f64 {

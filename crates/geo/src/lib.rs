@@ -1,8 +1,9 @@
-//! Geohash keys, cells, distances and areas. Nothing here does I/O.
+//! Geohash keys, cells, distances, areas and shapes. Nothing here does I/O.
 //!
 //! A [`Point`] has a 64-bit [geohash](Point::geohash), and the points of a [`Cell`] have contiguous
 //! geohashes. Both kinds of query start from a [`Neighbourhood`] of nine cells. A nearest search widens
-//! it, and an [`Area`] search refines it.
+//! it, and an [`Area`] search refines it. A stored [`Geometry`] is keyed by the cell of its
+//! [extent](Cell::of_extent), and is tested where it lies, as a [`Figure`].
 //!
 //! ```
 //! use ninecell_geo::{Area, Point};
@@ -16,22 +17,43 @@
 
 mod area;
 mod cell;
+mod cover;
 mod distance;
+mod edge;
+mod extent;
+mod fan;
+mod figure;
+mod gap;
+mod geometry;
+mod grid;
+mod labels;
 mod locator;
 mod neighbourhood;
 mod point;
 mod polygon;
-mod shape;
+mod rect;
+mod relation;
+mod sketch;
+mod stencil;
 #[cfg(test)]
 mod tests;
+mod text;
+mod validity;
 
-pub use area::{Area, VERTICES_MAX};
-pub use cell::{Cell, Rect};
+pub use area::Area;
+pub use cell::Cell;
 pub use distance::{EARTH_RADIUS_METERS, Origin, Reach};
-pub use locator::Locator;
+pub use figure::Figure;
+pub use geometry::{Geometry, Kind};
+pub use grid::Grid;
+pub use labels::{Labels, Pairing, UNMATCHED, Zones};
+pub use locator::{Locator, Narrow};
 pub use neighbourhood::Neighbourhood;
 pub use point::Point;
-pub use shape::{Overlap, Patch, Shape};
+pub use rect::Rect;
+pub use relation::Relation;
+pub use sketch::{Sketch, VERTICES_MAX};
+pub use stencil::{Overlap, Patch, Stencil};
 
 /// Why a position, a cell name or an area was refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

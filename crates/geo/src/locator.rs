@@ -1,48 +1,43 @@
-//! Tests positions that come in no order against an area.
+//! Tests positions that come in no order.
 
-use crate::{Cell, Overlap, Patch, Point, Shape};
+use crate::{Cell, Point};
 
-/// A patch with no more edges than this is quicker to test than to narrow.
+/// A view that costs no more than this is quicker to test than to narrow.
 const LEAF_COST_MAX: usize = 16;
 
-/// A quadtree over an area, which grows where positions fall, so that each meets only a few edges.
+/// A view of some shapes from one cell, which gets cheaper as the cell gets smaller.
+pub trait Narrow {
+    /// The view from `cell`, which lies in this view's cell.
+    fn narrow(&self, cell: Cell) -> Self;
+
+    /// The work of narrowing, or of testing one position, in edges met.
+    fn cost(&self) -> usize;
+}
+
+/// A quadtree of views, which grows where positions fall, so that each meets only a few edges.
 #[derive(Debug)]
-pub struct Locator {
-    root: Node,
+pub struct Locator<V> {
+    view: V,
+    children: [Option<Box<Self>>; 4],
 }
 
-#[derive(Debug)]
-struct Node {
-    overlap: Overlap,
-    children: [Option<Box<Node>>; 4],
-}
-
-impl Node {
-    fn new(overlap: Overlap) -> Self {
-        Self { overlap, children: Default::default() }
-    }
-}
-
-impl Locator {
-    /// A tree that has not grown yet.
-    pub fn new(shape: &Shape) -> Self {
-        Self { root: Node::new(Overlap::Partly(Patch::clone(shape.patch()))) }
+impl<V: Narrow> Locator<V> {
+    /// A tree that has not grown yet, over the view from the whole world.
+    pub fn new(view: V) -> Self {
+        Self { view, children: Default::default() }
     }
 
-    /// Whether `point` is in the area.
-    pub fn contains(&mut self, point: Point) -> bool {
-        let (mut node, mut level) = (&mut self.root, 0);
-        loop {
-            let patch = match &node.overlap {
-                Overlap::Outside => return false,
-                Overlap::Inside => return true,
-                Overlap::Partly(patch) if patch.cost() > LEAF_COST_MAX && level < Cell::LEVEL_MAX => patch,
-                Overlap::Partly(patch) => return patch.contains(point.lon(), point.lat()),
-            };
-            level += 1;
+    /// A cheap view from a cell that holds `point`.
+    pub fn at(&mut self, point: Point) -> &V {
+        let mut node = self;
+        for level in 1..=Cell::LEVEL_MAX {
+            if node.view.cost() <= LEAF_COST_MAX {
+                break;
+            }
             let cell = Cell::containing(point, level);
             let quarter = (cell.first_key() >> (64 - 2 * u32::from(level)) & 3) as usize;
-            node = node.children[quarter].get_or_insert_with(|| Box::new(Node::new(patch.narrow(cell))));
+            node = node.children[quarter].get_or_insert_with(|| Box::new(Self::new(node.view.narrow(cell))));
         }
+        &node.view
     }
 }

@@ -19,6 +19,12 @@ impl Point {
         if in_range(lon, lat) { Ok(Self { lon, lat }) } else { Err(out_of_range(lon, lat)) }
     }
 
+    /// The position of a vertex, which may lie past a pole or in another copy of the world.
+    pub(crate) fn wrapped(geo::Coord { x, y }: geo::Coord) -> Self {
+        let lon = if x.abs() <= 180.0 { x } else { x - 360.0 * (x / 360.0).round() };
+        Self { lon: lon.clamp(-180.0, 180.0), lat: y.clamp(-90.0, 90.0) }
+    }
+
     /// Degrees east of Greenwich.
     pub fn lon(self) -> f64 {
         self.lon

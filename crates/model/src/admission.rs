@@ -3,9 +3,9 @@
 use arrow_array::cast::AsArray;
 use arrow_array::types::Decimal128Type;
 use arrow_array::{Array, new_null_array};
-use ninecell_geo::Point;
+use ninecell_geo::{Geometry, Point};
 
-use crate::limits::{ID_BYTES_MAX, ROW_BYTES_MAX};
+use crate::limits::{ID_BYTES_MAX, ROW_BYTES_MAX, SHAPE_BYTES_MAX};
 use crate::{Batch, Column, ColumnId, DataType, Decimal, InputError, KeyPart, Schema, invalid};
 
 impl Schema {
@@ -85,9 +85,29 @@ impl Schema {
                 Point::new(lon, lat)?;
             }
         }
-        match (0..rows.len()).map(rows.row_sizer()).find(|&bytes| bytes > ROW_BYTES_MAX) {
+        Self::check_shapes(rows)?;
+        let others: Vec<_> = ids.iter().copied().filter(|&id| Some(id) != self.shape()).collect();
+        match (0..rows.len()).map(rows.select(&others).row_sizer()).find(|&bytes| bytes > ROW_BYTES_MAX) {
             Some(bytes) => Err(invalid!("the row takes {bytes} bytes; the limit is {ROW_BYTES_MAX}")),
             None => Ok(()),
+        }
+    }
+
+    /// Checks every geometry of `rows`, which have no keys. Whatever reads one later relies on this.
+    pub fn check_shapes(rows: &Batch) -> Result<(), InputError> {
+        let mut shapes =
+            rows.columns().iter().filter_map(|(_, array)| array.as_binary_opt::<i32>()).flatten().flatten();
+        shapes.try_for_each(|bytes| Self::check_shape_size(&Geometry::from_bytes(bytes)?))
+    }
+
+    /// Checks that a shape is small enough to be stored.
+    pub fn check_shape_size(shape: &Geometry) -> Result<(), InputError> {
+        match shape.as_bytes().len() {
+            ..=SHAPE_BYTES_MAX => Ok(()),
+            bytes => Err(invalid!(
+                "the shape has {} vertices and takes {bytes} bytes; the limit is {SHAPE_BYTES_MAX} bytes",
+                shape.figure().len()
+            )),
         }
     }
 }

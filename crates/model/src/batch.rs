@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int64Type, UInt64Type};
-use arrow_array::{Array, ArrayRef, BinaryArray, UInt32Array};
+use arrow_array::{Array, ArrayRef, BinaryArray, UInt32Array, new_null_array};
 use arrow_schema::DataType as ArrowType;
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -121,6 +121,16 @@ impl Batch {
         })
     }
 
+    /// The same, with NULL in every column where no row is named.
+    #[must_use]
+    pub fn take_or_null(&self, rows: impl Iterator<Item = Option<u32>>) -> Self {
+        let indices = UInt32Array::from_iter(rows);
+        self.map(indices.len(), |_, array| match self.is_empty() {
+            true => new_null_array(array.data_type(), indices.len()),
+            false => arrow_select::take::take(array, &indices, None).expect("rows are in range"),
+        })
+    }
+
     /// Picks (batch, row) pairs from batches that have the columns of the first.
     pub fn interleave(batches: &[&Batch], picks: &[(usize, usize)]) -> Self {
         Self::combine(batches, picks.len(), |arrays| arrow_select::interleave::interleave(arrays, picks))
@@ -129,6 +139,11 @@ impl Batch {
     /// Joins batches that have the columns of the first, end to end.
     pub fn concat(batches: &[&Batch]) -> Self {
         Self::combine(batches, batches.iter().map(|batch| batch.rows).sum(), arrow_select::concat::concat)
+    }
+
+    /// The same, and a lone batch is not copied.
+    pub fn joined(mut batches: Vec<Batch>) -> Self {
+        if batches.len() == 1 { batches.remove(0) } else { Self::concat(&Vec::from_iter(&batches)) }
     }
 
     fn combine(
@@ -173,7 +188,7 @@ impl Batch {
     }
 
     /// A function that gives the decoded size of one row.
-    pub(crate) fn row_sizer(&self) -> impl Fn(usize) -> usize {
+    pub fn row_sizer(&self) -> impl Fn(usize) -> usize {
         let fixed: usize = self.columns.iter().map(|(_, array)| width(array)).sum();
         let variable: Vec<_> = self.columns.iter().filter_map(|(_, array)| offsets(array)).collect();
         move |row| {

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use arrow_array::builder::{
-    BooleanBuilder, Date32Builder, Decimal128Builder, Float64Builder, Int64Builder, StringBuilder,
-    TimestampMicrosecondBuilder,
+    BinaryBuilder, BooleanBuilder, Date32Builder, Decimal128Builder, Float64Builder, Int64Builder,
+    StringBuilder, TimestampMicrosecondBuilder,
 };
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
 use arrow_array::{Array, ArrayRef};
 use arrow_schema::{DataType as ArrowType, TimeUnit};
+use ninecell_geo::Geometry;
 
 use crate::{DataType, Decimal, InputError, Value};
 
@@ -24,6 +25,7 @@ impl DataType {
             Self::Text | Self::Json => ArrowType::Utf8,
             Self::Date => ArrowType::Date32,
             Self::Timestamp => ArrowType::Timestamp(TimeUnit::Microsecond, None),
+            Self::Geometry => ArrowType::Binary,
         }
     }
 }
@@ -45,6 +47,7 @@ pub fn value_at(array: &dyn Array, data_type: DataType, row: usize) -> Value {
         DataType::Date => Value::Date(array.as_primitive::<Date32Type>().value(row)),
         DataType::Timestamp => Value::Timestamp(array.as_primitive::<TimestampMicrosecondType>().value(row)),
         DataType::Json => Value::Json(array.as_string::<i32>().value(row).to_owned()),
+        DataType::Geometry => Value::Geometry(Geometry::from_checked(array.as_binary::<i32>().value(row))),
     }
 }
 
@@ -64,6 +67,7 @@ enum Values {
     Text(StringBuilder),
     Date(Date32Builder),
     Timestamp(TimestampMicrosecondBuilder),
+    Geometry(BinaryBuilder),
 }
 
 macro_rules! each_builder {
@@ -76,6 +80,7 @@ macro_rules! each_builder {
             Values::Text($builder) => $body,
             Values::Date($builder) => $body,
             Values::Timestamp($builder) => $body,
+            Values::Geometry($builder) => $body,
         }
     };
 }
@@ -93,6 +98,7 @@ impl ColumnBuilder {
             DataType::Text | DataType::Json => Values::Text(StringBuilder::with_capacity(rows, rows * 8)),
             DataType::Date => Values::Date(Date32Builder::with_capacity(rows)),
             DataType::Timestamp => Values::Timestamp(TimestampMicrosecondBuilder::with_capacity(rows)),
+            DataType::Geometry => Values::Geometry(BinaryBuilder::with_capacity(rows, 0)),
         };
         Self { data_type, values }
     }
@@ -115,6 +121,7 @@ impl ColumnBuilder {
             (Values::Text(column), Value::Text(text) | Value::Json(text)) => column.append_value(text),
             (Values::Date(column), Value::Date(days)) => column.append_value(*days),
             (Values::Timestamp(column), Value::Timestamp(micros)) => column.append_value(*micros),
+            (Values::Geometry(column), Value::Geometry(shape)) => column.append_value(shape.as_bytes()),
             (values, Value::Null) => each_builder!(values, column => column.append_null()),
             (_, other) => unreachable!("{other:?} was converted to {}", self.data_type),
         }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::schema::find;
 use crate::{
     Column, ColumnId, DataType, Expiry, Family, InputError, KeyPart, Schema, Table, invalid, same_name,
 };
 
 const POSITION_FAMILY: &str = "position";
+const SHAPE_FAMILY: &str = "shape";
 const EXPIRY_FAMILY: &str = "expiry";
 const DEFAULT_FAMILY: &str = "attributes";
 
@@ -86,6 +86,15 @@ impl Schema {
         let columns = [id, ("lon", DataType::Float), ("lat", DataType::Float)].into_iter().chain(attributes);
         Self::declare(columns).id([id.0]).position().build()
     }
+
+    /// A table of shapes: the id, `geom`, then the attributes.
+    pub fn shapes<'a>(
+        id: (&'a str, DataType),
+        attributes: impl IntoIterator<Item = (&'a str, DataType)>,
+    ) -> Result<Self, InputError> {
+        let columns = [id, (Self::GEOMETRY_NAME, DataType::Geometry)].into_iter().chain(attributes);
+        Self::declare(columns).id([id.0]).build()
+    }
 }
 
 impl Declaration {
@@ -100,12 +109,13 @@ impl Declaration {
     }
 
     /// What orders the rows before the id does: columns, after `geohash` if that is wanted. The default is
-    /// the geohash if there is a position, and otherwise nothing.
+    /// the geohash if there is a position or a shape, and otherwise nothing.
     pub fn row_key(self, parts: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { row_key: Some(owned(parts)), ..self }
     }
 
-    /// Puts columns in a family. Otherwise `lon` and `lat` are in `position`, and the rest in `attributes`.
+    /// Puts columns in a family. Otherwise `lon` and `lat` are in `position`, a geometry in `shape`, and
+    /// the rest in `attributes`.
     pub fn family(mut self, name: impl Into<String>, columns: impl IntoIterator<Item: Into<String>>) -> Self {
         self.families.push((name.into(), owned(columns)));
         self
@@ -122,7 +132,7 @@ impl Declaration {
         let Self { mut columns, id, has_position, row_key, families: groupings, expiry } = self;
         let expiry = expiry.map(|default| {
             let [lifetime, deadline] = [Expiry::LIFETIME, Expiry::DEADLINE].map(|(name, data_type)| {
-                let declared = find(&columns, name).map(|column| column.id);
+                let declared = Column::find(&columns, name).map(|column| column.id);
                 declared.unwrap_or_else(|_| append(&mut columns, name, data_type))
             });
             Expiry { lifetime, deadline, default }
@@ -130,12 +140,15 @@ impl Declaration {
         if id.is_empty() {
             return Err(invalid!("a table needs an id"));
         }
-        let id_of = |name: &str| find(&columns, name).map(|column| column.id);
+        let id_of = |name: &str| Column::find(&columns, name).map(|column| column.id);
         let primary_key = id.iter().map(|name| id_of(name)).collect::<Result<Vec<_>, _>>()?;
         let position = if has_position { Some((id_of("lon")?, id_of("lat")?)) } else { None };
+        let shapes = columns.iter().filter(|column| column.data_type == DataType::Geometry);
+        let shapes: Vec<_> = shapes.map(|column| column.id).collect();
+        let has_place = has_position || !shapes.is_empty();
 
-        let part = |name: &String| match find(&columns, name) {
-            _ if has_position && same_name(name, Schema::GEOHASH_NAME) => Ok(KeyPart::Geohash),
+        let part = |name: &String| match Column::find(&columns, name) {
+            _ if has_place && same_name(name, Schema::GEOHASH_NAME) => Ok(KeyPart::Geohash),
             Ok(Column { data_type: DataType::Json, .. }) => {
                 Err(invalid!("column {name:?} cannot be in the row key, as JSON has no order"))
             }
@@ -143,7 +156,7 @@ impl Declaration {
         };
         let mut leading = match row_key {
             Some(names) => names.iter().map(part).collect::<Result<Vec<_>, _>>()?,
-            None => position.map(|_| KeyPart::Geohash).into_iter().collect(),
+            None => has_place.then_some(KeyPart::Geohash).into_iter().collect(),
         };
         // The id follows anyway, so a key may spell it out, or its beginning.
         let id_parts: Vec<_> = primary_key.iter().copied().map(KeyPart::Column).collect();
@@ -154,8 +167,10 @@ impl Declaration {
         let coordinates: Vec<_> = position.into_iter().flat_map(<[_; 2]>::from).collect();
         let times: Vec<_> = expiry.iter().flat_map(|own| [own.lifetime, own.deadline]).collect();
         let others = columns.iter().map(|column| column.id);
-        let others = others.filter(|id| !coordinates.contains(id) && !times.contains(id)).collect();
+        let others =
+            others.filter(|id| ![&coordinates, &shapes, &times].iter().any(|own| own.contains(id))).collect();
         join(&mut families, POSITION_FAMILY, coordinates);
+        join(&mut families, SHAPE_FAMILY, shapes);
         join(&mut families, DEFAULT_FAMILY, others);
         join(&mut families, EXPIRY_FAMILY, times);
         let families = regroup(families, &columns, &groupings)?;
@@ -218,7 +233,7 @@ fn regroup(
         if names.is_empty() {
             return Err(invalid!("family {family:?} needs at least one column"));
         }
-        let move_once = |name: &String| match find(columns, name)?.id {
+        let move_once = |name: &String| match Column::find(columns, name)?.id {
             id if moved.insert(id) => Ok(id),
             _ => Err(invalid!("column {name:?} is named twice; it can be in only one family")),
         };

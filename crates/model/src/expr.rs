@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use ninecell_geo::{Grid, Relation};
 use serde::{Deserialize, Serialize};
 
 use crate::{ColumnId, DataType, Value};
@@ -87,6 +88,29 @@ pub enum Function {
     Substring,
     /// Joins two texts.
     Concat,
+    /// A function of places.
+    Spatial(Spatial),
+}
+
+/// A function that takes or gives geometries.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Spatial {
+    /// The point at a longitude and a latitude.
+    Point,
+    /// A point's longitude.
+    Longitude,
+    /// A point's latitude.
+    Latitude,
+    /// Whether one geometry has this relation to another.
+    Relates(Relation),
+    /// The metres between two geometries, or NULL if one is empty.
+    Distance,
+    /// Whether two geometries are within so many metres of each other.
+    IsNear,
+    /// The name of the square that holds the middle of a geometry's bounds.
+    Square(Grid),
+    /// A geometry as the text of GeoJSON.
+    GeoJson,
 }
 
 /// Where a number goes when it loses digits.
@@ -142,8 +166,8 @@ impl Function {
     /// How many values it takes.
     pub fn operands(self) -> usize {
         match self {
-            Self::Substring => 3,
-            Self::Concat => 2,
+            Self::Substring | Self::Spatial(Spatial::IsNear) => 3,
+            Self::Concat | Self::Spatial(Spatial::Point | Spatial::Relates(_) | Spatial::Distance) => 2,
             _ => 1,
         }
     }

@@ -86,6 +86,8 @@ impl ColumnId {
     pub const VERSION: Self = Self(u16::MAX - 2);
     /// The row's distance in metres, in the answer to a nearest query.
     pub const DISTANCE: Self = Self(u16::MAX - 3);
+    /// In the groups of a join, the number of the zone that a point is paired with, or NULL.
+    pub const ZONE: Self = Self(u16::MAX - 4);
 }
 
 /// An update has up to three values for one column: the stored one, the new one, and one for a new row.

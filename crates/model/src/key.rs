@@ -149,6 +149,19 @@ impl Span {
         before.into_iter().chain(after)
     }
 
+    /// The keys of all `spans`, in spans that are in order and apart.
+    pub fn united(mut spans: Vec<Span>) -> Vec<Span> {
+        spans.sort_by(|a, b| a.start.cmp(&b.start));
+        spans.dedup_by(|later, earlier| {
+            let joins = earlier.end.as_ref().is_none_or(|end| later.start <= *end);
+            if joins && !earlier.covers(later) {
+                earlier.end = later.end.take();
+            }
+            joins
+        });
+        spans
+    }
+
     /// The two sides of `at`, or `None` unless both hold keys.
     pub fn split(&self, at: &Key) -> Option<(Span, Span)> {
         (self.start < *at && self.ends_after(at.as_ref())).then(|| {

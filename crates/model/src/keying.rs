@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow_array::builder::BinaryBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, BinaryArray, UInt64Array};
-use ninecell_geo::Point;
+use ninecell_geo::{Cell, Figure, Point};
 
 use crate::{
     Batch, ColumnId, DataType, Decimal, InputError, Key, KeyPart, RegionKind, Schema, Value, value_at,
@@ -38,14 +38,20 @@ impl Schema {
     /// Gives rows that have their id keys the keys that they have in row regions instead: the leading
     /// parts, then the id. Only the [leading columns](Self::leading_columns) need to be present.
     pub fn with_row_keys(&self, rows: Batch) -> Result<Batch, InputError> {
-        let geohashes = match self.position().filter(|_| self.is_spatial()) {
-            Some((lon, lat)) => {
+        let geohashes = match (self.position(), self.shape()) {
+            _ if !self.is_spatial() => Vec::new(),
+            (Some((lon, lat)), _) => {
                 let positions = rows.floats(lon).iter().zip(rows.floats(lat));
                 positions
                     .map(|(&lon, &lat)| Ok(Point::new(lon, lat)?.geohash()))
                     .collect::<Result<_, InputError>>()?
             }
-            None => Vec::new(),
+            (_, shape) => {
+                let shapes = shape.into_iter().flat_map(|shape| rows.array(shape).as_binary::<i32>());
+                shapes
+                    .map(|bytes| Cell::of_extent(bytes.and_then(|bytes| Figure::new(bytes).bounds())).code())
+                    .collect()
+            }
         };
         match self.leading() {
             [] => return Ok(rows),
@@ -63,6 +69,15 @@ impl Schema {
             bytes.extend_from_slice(ids.value(row));
             cut_head(bytes)
         }))
+    }
+
+    /// Rows that have the same row keys and are small, as a box stands in for each shape.
+    pub fn outlined(&self, rows: Batch) -> Batch {
+        let Some((id, shapes)) = self.shape().and_then(|id| Some((id, rows.get(id)?))) else { return rows };
+        let outline = |bytes: Option<&[u8]>| Figure::new(bytes?).bounds()?.to_geometry().ok();
+        let outlines: Vec<_> = shapes.as_binary::<i32>().iter().map(outline).collect();
+        let outlines = BinaryArray::from_iter(outlines.iter().map(|own| Some(own.as_ref()?.as_bytes())));
+        rows.with(id, Arc::new(outlines))
     }
 
     /// Whether the keys in regions of `kind` begin with the values of columns, and not with a hash or a geohash.
@@ -158,7 +173,8 @@ fn keys(
 #[inline]
 pub(crate) fn put_value(bytes: &mut Vec<u8>, value: Value) {
     match value {
-        Value::Null => bytes.push(0),
+        // No key has a geometry in it.
+        Value::Null | Value::Geometry(_) => bytes.push(0),
         Value::Bool(flag) => put_integer(bytes, flag.into()),
         Value::Int(number) | Value::Timestamp(number) => put_integer(bytes, number.into()),
         Value::Date(days) => put_integer(bytes, days.into()),

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::limits::{COLUMNS_MAX, NAME_BYTES_MAX};
+use crate::limits::{COLUMNS_MAX, NAME_BYTES_MAX, ROW_BYTES_MAX, SHAPE_BYTES_MAX, STEP_BYTES_MAX};
 use crate::{ColumnId, DataType, Decimal, Expiry, InputError, RegionKind, Revision, TableId, invalid};
 
 /// A named table.
@@ -43,7 +43,7 @@ pub struct Family {
 /// A part of the row key that comes before the id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum KeyPart {
-    /// The geohash of the position. It can only be the first part.
+    /// The geohash of the position, or the [code](ninecell_geo::Cell::code) of the shape's cell. It can only be the first part.
     Geohash,
     /// The value of a column.
     Column(ColumnId),
@@ -73,11 +73,14 @@ pub fn same_name(a: &str, b: &str) -> bool {
     }
 }
 
-pub(crate) fn find<'a>(columns: &'a [Column], name: &str) -> Result<&'a Column, InputError> {
-    columns.iter().find(|column| same_name(&column.name, name)).ok_or_else(|| {
-        let names: Vec<_> = columns.iter().map(|column| column.name.escape_debug().to_string()).collect();
-        invalid!("there is no column {name:?}; the columns are {}", names.join(", "))
-    })
+impl Column {
+    /// The one of `columns` that has this name, whatever its case. The error lists them.
+    pub fn find<'a>(columns: &'a [Column], name: &str) -> Result<&'a Column, InputError> {
+        columns.iter().find(|column| same_name(&column.name, name)).ok_or_else(|| {
+            let names: Vec<_> = columns.iter().map(|column| column.name.escape_debug().to_string()).collect();
+            invalid!("there is no column {name:?}; the columns are {}", names.join(", "))
+        })
+    }
 }
 
 impl Table {
@@ -100,6 +103,8 @@ impl Schema {
     pub const DISTANCE_NAME: &str = "distance_m";
     /// The name of the position's part in a row key.
     pub const GEOHASH_NAME: &str = "geohash";
+    /// What SQL calls the position or the shape, unless a column has this name.
+    pub const GEOMETRY_NAME: &str = "geom";
 
     /// The columns, in order.
     pub fn columns(&self) -> &[Column] {
@@ -124,7 +129,7 @@ impl Schema {
     /// The columns from which the leading parts derive.
     pub fn leading_columns(&self) -> Vec<ColumnId> {
         let sources = |part: &KeyPart| match *part {
-            KeyPart::Geohash => self.position.into_iter().flat_map(<[_; 2]>::from).collect(),
+            KeyPart::Geohash => self.place_columns().collect(),
             KeyPart::Column(id) => vec![id],
         };
         self.leading.iter().flat_map(sources).collect()
@@ -168,6 +173,27 @@ impl Schema {
         self.position
     }
 
+    /// The column of geometries, if the table has one. It then has no position.
+    pub fn shape(&self) -> Option<ColumnId> {
+        let is_shape = |column: &&Column| column.data_type == DataType::Geometry;
+        self.position.is_none().then(|| self.columns.iter().find(is_shape))?.map(|column| column.id)
+    }
+
+    /// The columns that say where a row is: the position, the shape, or none.
+    pub fn place_columns(&self) -> impl Iterator<Item = ColumnId> + use<> {
+        self.position.into_iter().flat_map(<[_; 2]>::from).chain(self.shape())
+    }
+
+    /// The most decoded bytes that a row can have.
+    pub fn row_bytes_max(&self) -> usize {
+        ROW_BYTES_MAX + self.shape().map_or(0, |_| SHAPE_BYTES_MAX)
+    }
+
+    /// How many whole rows may be read in one step.
+    pub fn step_rows_max(&self) -> usize {
+        STEP_BYTES_MAX / self.row_bytes_max()
+    }
+
     /// How the rows expire, if they can.
     pub fn expiry(&self) -> Option<&Expiry> {
         self.expiry.as_ref()
@@ -185,7 +211,7 @@ impl Schema {
 
     /// The column of this name, whatever its case. The error lists the columns.
     pub fn find(&self, name: &str) -> Result<&Column, InputError> {
-        find(&self.columns, name)
+        Column::find(&self.columns, name)
     }
 
     fn check_columns(&self) -> Result<(), InputError> {
@@ -253,10 +279,19 @@ impl Schema {
         {
             return Err(invalid!("the id must have both of lon and lat, or neither"));
         }
-        let mut geohashes = self.leading.iter().enumerate().filter(|(_, part)| **part == KeyPart::Geohash);
-        if geohashes.any(|(place, _)| place > 0 || self.position.is_none()) {
+        let shapes = self.columns.iter().filter(|column| column.data_type == DataType::Geometry);
+        if shapes.count() + usize::from(self.position.is_some()) > 1 {
+            return Err(invalid!("a table can have a position or one column of type geometry, and no more"));
+        }
+        if self.shape().is_some_and(|shape| self.row_key().any(|part| part == KeyPart::Column(shape))) {
             return Err(invalid!(
-                "the geohash can only come first in the row key of a table with a position"
+                "a geometry cannot be part of an id, and is in a row key only as its geohash"
+            ));
+        }
+        let mut geohashes = self.leading.iter().enumerate().filter(|(_, part)| **part == KeyPart::Geohash);
+        if geohashes.any(|(place, _)| place > 0 || self.place_columns().next().is_none()) {
+            return Err(invalid!(
+                "the geohash can only come first in the row key of a table with a position or a shape"
             ));
         }
         Ok(())

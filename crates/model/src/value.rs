@@ -6,6 +6,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use chrono::{DateTime, NaiveDate, SecondsFormat};
+use ninecell_geo::Geometry;
 use serde::{Deserialize, Serialize};
 
 use self::calendar::{parse_date, parse_timestamp};
@@ -33,6 +34,8 @@ pub enum DataType {
     Timestamp,
     /// A JSON document, kept as its text.
     Json,
+    /// A point, a line, a polygon or several of one of these.
+    Geometry,
 }
 
 /// An exact number: `units` divided by ten to the power `scale`.
@@ -65,6 +68,8 @@ pub enum Value {
     Timestamp(i64),
     /// The text of a JSON document.
     Json(String),
+    /// A shape.
+    Geometry(Geometry),
 }
 
 impl DataType {
@@ -92,8 +97,14 @@ impl DataType {
             Self::Json => {
                 serde_json::from_str::<serde::de::IgnoredAny>(bare).ok().map(|_| Value::Json(bare.into()))
             }
+            Self::Geometry => Some(Value::Geometry(bare.parse()?)),
         };
         value.ok_or_else(|| self.mismatch(text))
+    }
+
+    /// Whether its values cannot be compared or sorted.
+    pub fn is_unordered(self) -> bool {
+        matches!(self, Self::Json | Self::Geometry)
     }
 
     #[cold]
@@ -109,6 +120,7 @@ impl DataType {
                 "a timestamp such as 2024-12-31T23:59:59Z, with at most six decimal places".into()
             }
             Self::Json => "JSON".into(),
+            Self::Geometry => "a geometry".into(),
         };
         let shown: String = text.chars().take(60).collect();
         invalid!("{shown:?} is not {expected}")
@@ -121,13 +133,22 @@ impl FromStr for DataType {
     fn from_str(name: &str) -> Result<Self, InputError> {
         let lower = name.trim().to_ascii_lowercase();
         let scale = lower.strip_prefix("decimal(").and_then(|rest| rest.strip_suffix(')')?.parse().ok());
-        let plain = [Self::Bool, Self::Int, Self::Float, Self::Text, Self::Date, Self::Timestamp, Self::Json];
+        let plain = [
+            Self::Bool,
+            Self::Int,
+            Self::Float,
+            Self::Text,
+            Self::Date,
+            Self::Timestamp,
+            Self::Json,
+            Self::Geometry,
+        ];
         scale
             .filter(|&scale| scale <= Decimal::DIGITS_MAX)
             .map(|scale| Self::Decimal { scale })
             .or_else(|| plain.into_iter().find(|known| known.to_string() == lower))
             .ok_or_else(|| {
-                invalid!("{name:?} is not a type; the types are bool, int, float, decimal(PLACES), text, date, timestamp and json")
+                invalid!("{name:?} is not a type; the types are bool, int, float, decimal(PLACES), text, date, timestamp, json and geometry")
             })
     }
 }
@@ -143,6 +164,7 @@ impl fmt::Display for DataType {
             Self::Date => "date",
             Self::Timestamp => "timestamp",
             Self::Json => "json",
+            Self::Geometry => "geometry",
         })
     }
 }
@@ -217,11 +239,21 @@ impl Value {
             Self::Date(_) => DataType::Date,
             Self::Timestamp(_) => DataType::Timestamp,
             Self::Json(_) => DataType::Json,
+            Self::Geometry(_) => DataType::Geometry,
         })
     }
 
+    /// About the memory that it holds beside itself.
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Text(text) | Self::Json(text) => text.len(),
+            Self::Geometry(geometry) => geometry.as_bytes().len(),
+            _ => 0,
+        }
+    }
+
     /// The same value in another type, where nothing is lost: a number as another kind of number, a date
-    /// as a timestamp, or text as a date, a timestamp, a decimal or JSON.
+    /// as a timestamp, or text as a date, a timestamp, a decimal, JSON or a geometry.
     pub fn convert(&self, to: DataType) -> Result<Value, InputError> {
         let Some(from) = self.data_type() else { return Ok(Value::Null) };
         let converted = match (self, to) {
@@ -243,7 +275,10 @@ impl Value {
             }
             (Self::Int(_) | Self::Decimal(_), DataType::Decimal { .. })
             | (Self::Date(_), DataType::Timestamp)
-            | (Self::Text(_), DataType::Date | DataType::Timestamp | DataType::Decimal { .. }) => {
+            | (
+                Self::Text(_),
+                DataType::Date | DataType::Timestamp | DataType::Decimal { .. } | DataType::Geometry,
+            ) => {
                 return to.parse(&self.to_string());
             }
             _ => None,
@@ -263,6 +298,7 @@ impl fmt::Display for Value {
             Self::Float(number) => write!(f, "{number:e}"),
             Self::Decimal(decimal) => decimal.fmt(f),
             Self::Text(text) | Self::Json(text) => text.fmt(f),
+            Self::Geometry(geometry) => geometry.fmt(f),
             Self::Date(days) => match NaiveDate::from_epoch_days(*days) {
                 Some(date) => date.fmt(f),
                 None => write!(f, "{days} days after 1970"),
@@ -284,7 +320,7 @@ macro_rules! value_from {
         }
     )*};
 }
-value_from!(bool => Bool, i32 => Int, u32 => Int, i64 => Int, f64 => Float, Decimal => Decimal, &str => Text, String => Text);
+value_from!(bool => Bool, i32 => Int, u32 => Int, i64 => Int, f64 => Float, Decimal => Decimal, &str => Text, String => Text, Geometry => Geometry);
 
 impl<T: Into<Value>> From<Option<T>> for Value {
     fn from(value: Option<T>) -> Self {
@@ -315,4 +351,4 @@ macro_rules! value_into {
         }
     )*};
 }
-value_into!(Bool => bool as "bool", Int => i64 as "int", Float => f64 as "float", Decimal => Decimal as "decimal", Text => String as "text");
+value_into!(Bool => bool as "bool", Int => i64 as "int", Float => f64 as "float", Decimal => Decimal as "decimal", Text => String as "text", Geometry => Geometry as "geometry");

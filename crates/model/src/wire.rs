@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use ninecell_geo::{Area, Point};
+use ninecell_geo::{Area, Point, Zones};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -322,13 +322,20 @@ pub enum Goal {
         /// What to make of them.
         reduction: Reduction,
     },
+    /// The rows that belong to each of some points. Each comes once, with the bytes of its id as its tail.
+    Each {
+        /// The points, each with the distance beyond which no row is wanted for it.
+        points: Vec<(Point, f64)>,
+        /// So many of the nearest, or else all shapes that hold the point.
+        k: Option<usize>,
+    },
 }
 
 impl Goal {
     /// The area to which the query is confined.
     pub fn area(&self) -> Option<&Area> {
         match self {
-            Self::Nearest { .. } => None,
+            Self::Nearest { .. } | Self::Each { .. } => None,
             Self::Rows { area, .. } | Self::Count(area) | Self::Reduce { area, .. } => area.as_ref(),
         }
     }
@@ -343,6 +350,8 @@ pub struct Plan {
     pub filter: Option<Expr>,
     /// The columns to send.
     pub columns: Vec<ColumnId>,
+    /// What points are joined to. They are then grouped by [zone](ColumnId::ZONE), or sent with links.
+    pub zones: Option<Arc<Zones>>,
 }
 
 /// Runs a plan on spans of regions that one node leads. The reply has a result for each.
@@ -377,6 +386,19 @@ pub struct Found {
     pub level: Option<u8>,
     /// What was read, if the search is traced.
     pub reads: Vec<Read>,
+    /// What the rows belong to, in a join or a batched query.
+    pub links: Vec<Link>,
+    /// In a batched query, the distance for each link.
+    pub distances: Vec<f64>,
+}
+
+/// Pairs a row that was found with one of a plan's zones or points.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link {
+    /// The row's place.
+    pub row: u32,
+    /// The zone's number, which may be [unmatched](ninecell_geo::UNMATCHED), or the point's place.
+    pub to: u32,
 }
 
 /// The stored bytes that a search needed of one family.

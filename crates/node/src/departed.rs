@@ -24,8 +24,7 @@ pub(crate) struct Departed {
 
 /// The memory that remembering a row takes.
 pub(crate) fn weight(key: &Key, values: &[Value]) -> usize {
-    let text = |value: &Value| if let Value::Text(text) | Value::Json(text) = value { text.len() } else { 0 };
-    128 + 2 * key.tail.len() + values.iter().map(|value| 32 + text(value)).sum::<usize>()
+    128 + 2 * key.tail.len() + values.iter().map(|value| 32 + value.heap_bytes()).sum::<usize>()
 }
 
 impl Departed {

@@ -21,9 +21,8 @@ use ninecell_store::RowSet;
 use crate::departed::{self, Departed};
 use crate::ledger::Changes;
 
+/// It is checked after each step, so even the largest rows cannot pass it by much.
 const ALLOWANCE_BYTES: usize = 8 << 20;
-/// The allowance is checked after this many rows, so even the largest cannot pass it by more than 32 MiB.
-const STEP_ROWS: usize = 128;
 const STEP_WORK: usize = 2_000;
 
 /// A row of one of the draft's batches.
@@ -120,7 +119,8 @@ impl<'a> Draft<'a> {
         // Each step handles every column and the condition, however few rows it has.
         let step_bytes = 128 * self.schema.columns().len() + codec::encode(change).len();
         let mut verdicts = vec![Verdict::Deferred; rows.len()];
-        for step in waves(&slots).iter().flat_map(|wave| wave.chunks(STEP_ROWS)) {
+        let step_rows = self.schema.step_rows_max();
+        for step in waves(&slots).iter().flat_map(|wave| wave.chunks(step_rows)) {
             if self.spent_bytes > ALLOWANCE_BYTES {
                 break;
             }
@@ -291,7 +291,7 @@ impl<'a> Draft<'a> {
     /// What an update with these columns does to deadlines.
     fn renewal(&self, incoming: &Batch) -> Option<Renewal> {
         let (expiry, sets) = (self.schema.expiry()?, |id| incoming.get(id).is_some());
-        let moves = self.schema.position().is_some_and(|(lon, lat)| sets(lon) || sets(lat));
+        let moves = self.schema.place_columns().any(sets);
         let renewal =
             if sets(expiry.lifetime) { Some(Renewal::Reset) } else { moves.then_some(Renewal::Moved) };
         renewal.filter(|_| !sets(expiry.deadline))
@@ -374,7 +374,13 @@ impl<'a> Draft<'a> {
             .collect();
 
         let row_key = [self.schema.leading_columns(), vec![ColumnId::TAIL]].concat();
-        let removed = self.scan.gather_all(&replaced, &row_key)?;
+        let (mut pieces, mut rest) = (Vec::new(), &replaced[..]);
+        while !rest.is_empty() {
+            let piece = self.schema.outlined(self.scan.gather_some(rest, &row_key)?);
+            rest = &rest[piece.len()..];
+            pieces.push(piece);
+        }
+        let removed = Batch::joined(pieces);
         let mut rows = self.before.clone();
         rows.kill(replaced);
         rows.insert(added.clone(), self.schema, self.meter)?;

@@ -197,5 +197,6 @@ fn check_update(schema: &Schema, rows: &Batch) -> Result<(), InputError> {
             return Err(invalid!("an update has a column that it cannot set"));
         }
     }
+    Schema::check_shapes(rows)?;
     schema.check_rows(&rows.select(schema.primary_key()), schema.primary_key())
 }

@@ -65,6 +65,7 @@ impl Metrics {
             table = table.name,
             kind = match plan.goal {
                 Goal::Nearest { .. } => "nearest",
+                Goal::Each { .. } => "batch",
                 Goal::Rows { .. } => "rows",
                 Goal::Count(_) => "count",
                 Goal::Reduce { .. } => "aggregate",

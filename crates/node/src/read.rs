@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::join_all;
-use ninecell_model::limits::GET_IDS_MAX;
 use ninecell_model::wire::{Found, Get, Goal, Inspect, Measure, Plan, Refusal, RegionStatus, Search, Sizes};
 use ninecell_model::{Batch, Key, RegionId, RegionKind, Span, invalid};
 use ninecell_query::{Coprocessor, Meter, Pace, Stop, usage};
@@ -132,8 +131,9 @@ pub(crate) async fn get(host: &Host, get: Get) -> Result<(Vec<u32>, Batch), Refu
     view.check(get.route)?;
     let schema = view.schema()?;
     schema.check_types(&get.ids, schema.primary_key())?;
-    if view.region.kind != RegionKind::Ids || get.ids.len() > GET_IDS_MAX {
-        return Err(invalid!("a get goes to an id region, with at most {GET_IDS_MAX} ids").into());
+    let ids_max = schema.step_rows_max();
+    if view.region.kind != RegionKind::Ids || get.ids.len() > ids_max {
+        return Err(invalid!("a get goes to an id region, with at most {ids_max} ids").into());
     }
     let (ids, columns) = (schema.with_id_keys(get.ids), schema.column_ids());
     let order = ids.keys().order();

@@ -173,8 +173,7 @@ impl State {
     }
 
     pub(crate) fn is_damaged(&self) -> bool {
-        let is_in = |rows: &RowSet| rows.damage().next().is_some();
-        self.halt.get().is_some() || is_in(&self.view().rows) || is_in(&self.checkpoint.read().rows)
+        !self.damage().is_empty()
     }
 
     pub(crate) fn is_retired(&self) -> bool {

@@ -66,10 +66,7 @@ impl Scan<'_> {
             (rows, bytes) = (rows + piece.len(), bytes + piece.bytes());
             pieces.push(piece);
         }
-        Ok((bytes <= bytes_max).then(|| match pieces.len() {
-            1 => pieces.remove(0),
-            _ => Batch::concat(&pieces.iter().collect::<Vec<_>>()),
-        }))
+        Ok((bytes <= bytes_max).then(|| Batch::joined(pieces)))
     }
 
     /// Reads `columns` for all of `places`, whose size the caller has bounded.

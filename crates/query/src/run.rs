@@ -131,7 +131,7 @@ pub(crate) struct Reader<'a> {
     pub(crate) schema: Option<&'a Schema>,
     /// The columns that are likely to be read where a search for a key ends.
     pub(crate) expected: &'a [ColumnId],
-    meter: &'a Meter,
+    pub(crate) meter: &'a Meter,
     block: Block,
     /// The heads that were searched last, and their rows.
     heads: Option<(Range<usize>, ScalarBuffer<u64>)>,

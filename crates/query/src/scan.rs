@@ -39,7 +39,7 @@ impl Stretch {
 }
 
 /// Where one row is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     /// The run, in the order given to the scan.
     pub run: usize,
@@ -98,6 +98,17 @@ impl<'a> Scan<'a> {
         let mut before =
             |child: Cell| self.take_before(&mut rest, KeyRef { head: child.first_key(), tail: &[] });
         Ok([before(children[1])?, before(children[2])?, before(children[3])?, rest])
+    }
+
+    /// Shares the shapes of one cell among its `children`. What is left in `own` belongs to none of them.
+    pub(crate) fn quarter_shapes(
+        &mut self,
+        own: &mut Stretch,
+        children: &[Cell; 4],
+    ) -> Result<[Stretch; 4], Stop> {
+        let mut rest = std::mem::take(own);
+        *own = self.take_before(&mut rest, KeyRef { head: children[0].code(), tail: &[] })?;
+        self.quarter(rest, children)
     }
 
     /// Takes from `rest` the rows before `key`.

@@ -1,7 +1,10 @@
-//! Tests the rows of a stretch: whether they are alive, their position and their attributes.
+//! Tests the rows of a stretch: whether they are alive, their place and their attributes.
 
 use std::ops::Range;
 
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, BinaryArray};
+use ninecell_geo::Figure;
 use ninecell_model::wire::Plan;
 use ninecell_model::{Batch, ColumnId, InputError, Schema, invalid};
 
@@ -31,14 +34,33 @@ impl Passed<'_, '_> {
 
     /// Some columns of the rows that were tested.
     pub(crate) fn columns(&mut self, columns: &[ColumnId]) -> Result<Batch, Stop> {
-        Ok(self.reader.columns(self.block, columns)?.slice(self.tested.clone()))
+        weighed(self.reader, self.block, columns, &self.tested)
     }
+}
+
+/// Reads columns for expressions. The work of those grows with the size of any shapes, which is charged here.
+#[inline]
+fn weighed(
+    reader: &mut Reader<'_>,
+    block: &Block,
+    columns: &[ColumnId],
+    rows: &Range<usize>,
+) -> Result<Batch, Stop> {
+    let rows = reader.columns(block, columns)?.slice(rows.clone());
+    if rows.columns().iter().any(|(_, array)| array.as_binary_opt::<i32>().is_some()) {
+        reader.meter.charge(rows.bytes())?;
+    }
+    Ok(rows)
 }
 
 /// The tests of one plan.
 pub(crate) struct Sieve {
     position: Option<(ColumnId, ColumnId)>,
+    shape: Option<ColumnId>,
     filter: Option<(Program, Vec<ColumnId>)>,
+    /// A filter reads few columns and is quick, so it goes before the other tests. But a division by zero in a row
+    /// that is dead or outside the area must not fail the query.
+    is_filter_first: bool,
     /// The work of testing one row, which grows with the filter.
     row_work: usize,
     /// The rows of the current block that are still in the running, counted from the first tested.
@@ -61,7 +83,9 @@ impl Sieve {
             return Err(invalid!("the query names columns that the table does not have"));
         }
         let row_work = 1 + filter.as_ref().map_or(0, |(filter, _)| filter.work());
-        Ok(Self { position: schema.position(), filter, row_work, survivors: Vec::new(), examined: 0 })
+        let is_filter_first = filter.as_ref().is_some_and(|(filter, _)| !filter.can_fail());
+        let (position, shape) = (schema.position(), schema.shape());
+        Ok(Self { position, shape, filter, is_filter_first, row_work, survivors: Vec::new(), examined: 0 })
     }
 
     pub(crate) fn has_filter(&self) -> bool {
@@ -79,11 +103,9 @@ impl Sieve {
         mut accept: impl FnMut(Passed<'_, '_>, &[f64], &[f64]) -> Result<(), Stop>,
     ) -> Result<(), Stop> {
         let (lon, lat) = self.position.ok_or_else(|| invalid!("the table has no position"))?;
-        // A filter reads few columns and is quick. But a division by zero outside the area must not fail the query.
-        let is_filter_first = self.filter.as_ref().is_some_and(|(filter, _)| !filter.can_fail());
         each_block(scan, stretch, self.row_work, |run, reader, block, tested| {
             self.enter(&tested);
-            if is_filter_first {
+            if self.is_filter_first {
                 self.thin(reader, block, &tested)?;
                 if self.survivors.is_empty() {
                     return Ok(());
@@ -100,10 +122,42 @@ impl Sieve {
                 kept += usize::from(is_placed(lons[row as usize], lats[row as usize]));
             }
             self.survivors.truncate(kept);
-            if !is_filter_first {
+            if !self.is_filter_first {
                 self.thin(reader, block, &tested)?;
             }
             self.passed(run, reader, block, tested).map_or(Ok(()), |passed| accept(passed, lons, lats))
+        })
+    }
+
+    /// The same for shapes. A row without one never passes.
+    pub(crate) fn by_shape(
+        &mut self,
+        scan: &mut Scan<'_>,
+        stretch: &Stretch,
+        mut is_placed: impl FnMut(Figure<'_>) -> Result<bool, Stop>,
+        mut accept: impl FnMut(Passed<'_, '_>, &BinaryArray) -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
+        let shape = self.shape.ok_or_else(|| invalid!("the table has no shapes"))?;
+        each_block(scan, stretch, self.row_work, |run, reader, block, tested| {
+            self.enter(&tested);
+            if self.is_filter_first {
+                self.thin(reader, block, &tested)?;
+            }
+            let family = reader.family(block.number, shape)?.clone();
+            let (shapes, mut kept) = (family.array(shape).as_binary::<i32>(), 0);
+            for place in 0..self.survivors.len() {
+                let row = tested.start + self.survivors[place] as usize;
+                self.survivors[kept] = self.survivors[place];
+                let is_live = shapes.is_valid(row) && !reader.run.dead.contains(block.rows.start + row);
+                kept += usize::from(is_live && is_placed(Figure::new(shapes.value(row)))?);
+            }
+            self.survivors.truncate(kept);
+            if !self.is_filter_first {
+                self.thin(reader, block, &tested)?;
+            }
+            let first = tested.start;
+            let passed = self.passed(run, reader, block, tested);
+            passed.map_or(Ok(()), |passed| accept(passed, &shapes.slice(first, shapes.len() - first)))
         })
     }
 
@@ -133,14 +187,11 @@ impl Sieve {
         self.examined += live as u64;
         let has_dead = live < tested.len();
         let is_live = |reader: &Reader<'_>, row: u32| !reader.run.dead.contains(first + row as usize);
-        // A division by zero in a dead row must not fail the query either.
-        let is_life_first = self.filter.as_ref().is_none_or(|(filter, _)| filter.can_fail());
-        if has_dead && is_life_first {
+        if has_dead && !self.is_filter_first {
             survivors.retain(|&row| is_live(reader, row));
         }
         if let Some((filter, columns)) = self.filter.as_ref().filter(|_| live > 0 && !survivors.is_empty()) {
-            let passed =
-                filter.test(&reader.columns(block, columns)?.slice(tested.clone()), Some(survivors))?;
+            let passed = filter.test(&weighed(reader, block, columns, tested)?, Some(survivors))?;
             if survivors.len() < tested.len() {
                 survivors.retain(|&row| passed.value(row as usize));
             } else if passed.count_set_bits() < tested.len() {
@@ -148,7 +199,7 @@ impl Sieve {
                 survivors.extend(passed.set_indices_u32());
             }
         }
-        if has_dead && !is_life_first {
+        if has_dead && self.is_filter_first {
             survivors.retain(|&row| is_live(reader, row));
         }
         Ok(())

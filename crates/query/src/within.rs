@@ -4,55 +4,59 @@
 //! is quartered until it has few rows, which then meet only that cell's edges. Cells come in key order, so
 //! the walk can stop when a page is full, and a later request can go on from the next key.
 //!
+//! In a join or a heat map, the [`Labels`] of the points are narrowed on the same way down. Shapes have a quadtree
+//! too, in which a cell has rows of its own before those of its children.
+//!
 //! Without an area, or in a table that is not ordered by position, the walk is over the spans of keys that
 //! the filter allows.
 
-use ninecell_geo::{Cell, Locator, Overlap, Patch, Point, Shape};
+use ninecell_geo::{Area, Cell, Figure, Labels, Locator, Narrow, Overlap, Patch, Point, Stencil};
 use ninecell_model::wire::Found;
-use ninecell_model::{ColumnId, Key, Span};
+use ninecell_model::{Key, Span};
 
-use crate::reduce::Reducer;
+use crate::page::Page;
 use crate::sieve::{Passed, Sieve};
-use crate::{Place, Scan, Stop, Stretch};
+use crate::{Scan, Stop, Stretch};
 
-const PAGE_ROWS_MAX: usize = 32_768;
-const PAGE_BYTES_MAX: usize = 2 << 20;
 /// A page ends after some tens of milliseconds, so that an abandoned query stops soon.
-const PAGE_WORK_MAX: usize = 8_000_000;
-/// A page can end after this many rows of one cell.
-const STEP_ROWS_MAX: usize = 2_048;
-/// Cutting several runs at a key means reading keys, so work that needs no order takes longer steps.
-const UNORDERED_STEP_ROWS_MAX: usize = 65_536;
-/// A reduction begins with a short step, as it cannot tell yet how large its rows are.
-const FIRST_STEP_ROWS: usize = 128;
+pub(crate) const PAGE_WORK_MAX: usize = 8_000_000;
 const CELL_WORK: usize = 16;
 const LOCATE_WORK: usize = 32;
+/// Below this many shapes, testing the bounds of each is quicker than quartering their cell.
+pub(crate) const SHAPES_PER_LEAF: usize = 24;
 
-/// What a walk does with the rows that match.
-pub(crate) enum Wanted<'a> {
-    Count,
-    Rows { columns: &'a [ColumnId], limit: u64 },
-    Reduced(Box<Reducer>),
+/// Which places are wanted.
+#[derive(Clone, Copy)]
+pub(crate) enum Places<'a> {
+    All,
+    Points(&'a Stencil),
+    Shapes(&'a Area),
 }
 
-/// What is left to decide about the positions of some rows.
+/// What is left to decide about the places of some rows.
 enum Test<'a> {
     /// They are all in the area, or there is none.
     Nothing,
     /// They lie in one cell, of which this is the area's part.
     Patch(&'a Patch),
     /// They lie anywhere.
-    Scattered(&'a mut Locator),
+    Scattered(&'a mut Locator<Overlap>),
+    Shapes(&'a Area),
+}
+
+/// How some rows get their labels.
+enum Labeller<'a> {
+    None,
+    InCell(&'a Labels),
+    Scattered(&'a mut Locator<Labels>),
 }
 
 struct Walk<'a, 'b> {
     scan: &'a mut Scan<'b>,
     sieve: Sieve,
-    wanted: Wanted<'a>,
+    page: Page<'a>,
     work_max: usize,
     is_full: bool,
-    matched: u64,
-    places: Vec<Place>,
     /// The first key that did not fit the page. The walk is over once it is known.
     resume: Option<Key>,
 }
@@ -61,154 +65,216 @@ struct Walk<'a, 'b> {
 pub(crate) fn within<'a>(
     scan: &'a mut Scan<'_>,
     sieve: Sieve,
-    span: &Span,
-    shape: Option<&Shape>,
-    keys: Option<&[Span]>,
-    wanted: Wanted<'a>,
+    (span, keys): (&Span, Option<&[Span]>),
+    (places, labels): (Places<'_>, Option<&Labels>),
+    page: Page<'a>,
 ) -> Result<Found, Stop> {
     let work_max = scan.meter.spent() + PAGE_WORK_MAX;
-    let mut walk =
-        Walk { scan, sieve, wanted, work_max, is_full: false, matched: 0, places: Vec::new(), resume: None };
-    if let (Some(shape), None) = (shape, keys) {
-        let whole = walk.scan.within(span)?;
-        for &cell in shape.cells() {
-            if span.intersection(&Span::of_cell(cell)).is_some() {
-                walk.visit(cell, shape.patch(), |scan| scan.clip(&whole, cell))?;
+    let mut walk = Walk { scan, sieve, page, work_max, is_full: false, resume: None };
+    match (places, keys) {
+        (Places::Points(stencil), None) => {
+            let whole = walk.scan.within(span)?;
+            for &cell in stencil.cells() {
+                if span.intersection(&Span::of_cell(cell)).is_some() {
+                    walk.visit(cell, Some(stencil.patch()), labels, |scan| scan.clip(&whole, cell))?;
+                }
             }
         }
-    } else {
-        let mut locator = shape.map(Locator::new);
-        for own in keys.unwrap_or(std::slice::from_ref(span)).iter().filter_map(|own| own.intersection(span))
-        {
-            if walk.resume.is_none() {
-                let stretch = walk.scan.within(&own)?;
-                walk.take(stretch, locator.as_mut().map_or(Test::Nothing, Test::Scattered))?;
-            }
+        (Places::All, None) => {
+            let whole = walk.scan.within(span)?;
+            walk.descend(Cell::WORLD, None, labels, whole)?;
+        }
+        (Places::Shapes(area), None) => {
+            let whole = walk.scan.within(span)?;
+            walk.visit_shapes(Cell::WORLD, area, whole)?;
+        }
+        (_, Some(keys)) => {
+            walk.sweep(keys.iter().filter_map(|own| own.intersection(span)), places, labels)?
         }
     }
-    walk.finish(span)
+    let (found, left_out) = walk.page.finish(walk.scan)?;
+    let covered =
+        Span { start: span.start.clone(), end: left_out.or(walk.resume).or_else(|| span.end.clone()) };
+    Ok(Found { covered, examined: walk.sieve.examined, ..found })
 }
 
 impl Walk<'_, '_> {
+    /// `area` and `labels` are as seen from a larger cell.
     fn visit(
         &mut self,
         cell: Cell,
-        parent: &Patch,
+        area: Option<&Patch>,
+        labels: Option<&Labels>,
         rows: impl FnOnce(&mut Scan<'_>) -> Result<Stretch, Stop>,
     ) -> Result<(), Stop> {
         if self.resume.is_some() {
             return Ok(());
         }
-        self.scan.meter.charge(CELL_WORK + parent.cost())?;
-        let patch = match parent.narrow(cell) {
+        self.scan.meter.charge(CELL_WORK + area.map_or(0, Patch::cost) + labels.map_or(0, Labels::cost))?;
+        let patch = match area.map_or(Overlap::Inside, |area| area.narrow(cell)) {
             Overlap::Outside => return Ok(()),
             Overlap::Inside => None,
             Overlap::Partly(patch) => Some(patch),
         };
+        let labels = labels.map(|labels| labels.narrow(cell));
+        if labels.as_ref().and_then(Labels::shared).is_some_and(<[_]>::is_empty) {
+            return Ok(());
+        }
         let stretch = rows(self.scan)?;
-        match patch {
-            Some(patch) if stretch.len() > patch.points_per_leaf() => self.descend(cell, &patch, stretch),
-            patch => self.take(stretch, patch.as_ref().map_or(Test::Nothing, Test::Patch)),
+        self.descend(cell, patch.as_ref(), labels.as_ref(), stretch)
+    }
+
+    fn descend(
+        &mut self,
+        cell: Cell,
+        area: Option<&Patch>,
+        labels: Option<&Labels>,
+        stretch: Stretch,
+    ) -> Result<(), Stop> {
+        let leaf = area
+            .map_or(usize::MAX, Patch::points_per_leaf)
+            .min(labels.map_or(usize::MAX, Labels::points_per_leaf));
+        let Some(children) = (stretch.len() > leaf).then(|| cell.children()).flatten() else {
+            return self.take(
+                stretch,
+                area.map_or(Test::Nothing, Test::Patch),
+                labels.map_or(Labeller::None, Labeller::InCell),
+            );
+        };
+        for (child, stretch) in children.into_iter().zip(self.scan.quarter(stretch, &children)?) {
+            if !stretch.is_empty() {
+                self.visit(child, area, labels, |_| Ok(stretch))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn visit_shapes(&mut self, cell: Cell, area: &Area, mut own: Stretch) -> Result<(), Stop> {
+        if self.resume.is_some() || own.is_empty() {
+            return Ok(());
+        }
+        self.scan.meter.charge(CELL_WORK + area.cost(0))?;
+        match (area.overlap_with_shapes(cell), cell.shape_children()) {
+            (Overlap::Outside, _) => Ok(()),
+            (Overlap::Inside, _) => self.take(own, Test::Nothing, Labeller::None),
+            (_, Some(children)) if own.len() > SHAPES_PER_LEAF => {
+                let quarters = self.scan.quarter_shapes(&mut own, &children)?;
+                self.take(own, Test::Shapes(area), Labeller::None)?;
+                children
+                    .into_iter()
+                    .zip(quarters)
+                    .try_for_each(|(child, rows)| self.visit_shapes(child, area, rows))
+            }
+            _ => self.take(own, Test::Shapes(area), Labeller::None),
         }
     }
 
-    fn descend(&mut self, cell: Cell, patch: &Patch, stretch: Stretch) -> Result<(), Stop> {
-        let Some(children) = cell.children() else { return self.take(stretch, Test::Patch(patch)) };
-        for (child, stretch) in children.into_iter().zip(self.scan.quarter(stretch, &children)?) {
-            if !stretch.is_empty() {
-                self.visit(child, patch, |_| Ok(stretch))?;
+    /// Tests the rows of spans in which places come in no order.
+    fn sweep(
+        &mut self,
+        spans: impl Iterator<Item = Span>,
+        places: Places<'_>,
+        labels: Option<&Labels>,
+    ) -> Result<(), Stop> {
+        let (mut area, mut labels) = (None, labels.cloned().map(Locator::new));
+        for span in spans {
+            if self.resume.is_some() {
+                break;
             }
+            let test = match places {
+                Places::All => Test::Nothing,
+                Places::Points(stencil) => Test::Scattered(
+                    area.get_or_insert_with(|| Locator::new(Overlap::Partly(stencil.patch().clone()))),
+                ),
+                Places::Shapes(area) => Test::Shapes(area),
+            };
+            let stretch = self.scan.within(&span)?;
+            self.take(stretch, test, labels.as_mut().map_or(Labeller::None, Labeller::Scattered))?;
         }
         Ok(())
     }
 
     /// Tests the rows of one cell or span.
-    fn take(&mut self, mut rest: Stretch, mut test: Test<'_>) -> Result<(), Stop> {
+    fn take(
+        &mut self,
+        mut rest: Stretch,
+        mut test: Test<'_>,
+        mut labeller: Labeller<'_>,
+    ) -> Result<(), Stop> {
+        // The labels of all the rows, unless they depend on the positions.
+        let (shared, label_work) = match labeller {
+            Labeller::None => (Some(None), 0),
+            Labeller::InCell(labels) => (labels.shared().map(Some), labels.cost()),
+            Labeller::Scattered(_) => (None, LOCATE_WORK),
+        };
+        let shared = shared.filter(|_| matches!(test, Test::Nothing));
         while !rest.is_empty() {
             if self.is_full {
                 self.resume = self.scan.least_key(&rest, 0)?;
                 break;
             }
-            let is_counting = matches!((&self.wanted, &test), (Wanted::Count, Test::Nothing));
-            if is_counting && !self.sieve.has_filter() {
-                self.scan.meter.charge(rest.len() / 256)?;
-                self.matched += self.scan.live(&rest) as u64;
-                break;
+            let meter = self.scan.meter;
+            if let Some(labels) = shared.filter(|_| self.page.only_counts() && !self.sieve.has_filter()) {
+                meter.charge(rest.len() / 256)?;
+                self.page.count(labels, self.scan.live(&std::mem::take(&mut rest)) as u64);
+            } else {
+                let step = self.page.step_rows(shared == Some(None), self.sieve.examined);
+                let step =
+                    self.scan.take_first(&mut rest, step.min(PAGE_WORK_MAX / label_work.max(1)).max(1))?;
+                meter.charge(step.len() * label_work)?;
+                self.sift(&step, &mut test, &mut labeller, shared)?;
             }
-            let step = self.step_rows(&test);
-            let step = self.scan.take_first(&mut rest, step)?;
-            let (from, meter) = (self.places.len(), self.scan.meter);
-            let mut accept = |mut passed: Passed<'_, '_>| {
-                self.matched += passed.rows.len() as u64;
-                match &mut self.wanted {
-                    Wanted::Count => {}
-                    Wanted::Rows { .. } => self.places.extend(passed.places()),
-                    Wanted::Reduced(reducer) => {
-                        meter.charge(passed.rows.len() * reducer.work())?;
-                        let columns = passed.columns(reducer.reads())?;
-                        reducer.add(&columns, passed.rows)?;
-                    }
-                }
-                Ok(())
-            };
-            match &mut test {
-                Test::Patch(patch) => {
-                    meter.charge(step.len() * patch.cost())?;
-                    let is_placed = |lon, lat| patch.contains(lon, lat);
-                    self.sieve.by_position(self.scan, &step, is_placed, |passed, _, _| accept(passed))?;
-                }
-                Test::Scattered(locator) => {
-                    meter.charge(step.len() * LOCATE_WORK)?;
-                    let is_placed =
-                        |lon, lat| Point::new(lon, lat).is_ok_and(|point| locator.contains(point));
-                    self.sieve.by_position(self.scan, &step, is_placed, |passed, _, _| accept(passed))?;
-                }
-                Test::Nothing => self.sieve.anywhere(self.scan, &step, accept)?,
-            }
-            self.is_full = match &self.wanted {
-                Wanted::Count => false,
-                Wanted::Rows { limit, .. } => {
-                    self.scan.order(&mut self.places[from..])?;
-                    self.matched >= (*limit).min(PAGE_ROWS_MAX as u64)
-                }
-                Wanted::Reduced(reducer) => reducer.bytes() > PAGE_BYTES_MAX,
-            };
-            self.is_full |= self.scan.meter.spent() > self.work_max;
+            self.is_full = self.page.end_step(self.scan)? || meter.spent() > self.work_max;
         }
         Ok(())
     }
 
-    /// How many rows of each run are taken before the page can end.
-    fn step_rows(&self, test: &Test<'_>) -> usize {
-        let most = if matches!(test, Test::Nothing) { UNORDERED_STEP_ROWS_MAX } else { STEP_ROWS_MAX };
-        match &self.wanted {
-            Wanted::Rows { .. } => STEP_ROWS_MAX,
-            Wanted::Count => most,
-            Wanted::Reduced(reducer) => {
-                let filling = PAGE_BYTES_MAX * self.matched.max(1) as usize / reducer.bytes().max(1);
-                let affordable = PAGE_WORK_MAX / reducer.work();
-                most.min(filling)
-                    .min(affordable)
-                    .min(FIRST_STEP_ROWS + 64 * self.sieve.examined as usize)
-                    .max(1)
-            }
+    #[inline]
+    fn sift(
+        &mut self,
+        step: &Stretch,
+        test: &mut Test<'_>,
+        labeller: &mut Labeller<'_>,
+        shared: Option<Option<&[u64]>>,
+    ) -> Result<(), Stop> {
+        let (meter, Self { scan, sieve, page, .. }) = (self.scan.meter, self);
+        if let Some(labels) = shared {
+            return sieve.anywhere(scan, step, |passed| match labels {
+                Some(labels) => {
+                    page.add_labelled(&passed, |_| labels);
+                    Ok(())
+                }
+                None => page.add(passed, meter),
+            });
         }
-    }
-
-    fn finish(mut self, span: &Span) -> Result<Found, Stop> {
-        let mut found = Found { examined: self.sieve.examined, matched: self.matched, ..Found::default() };
-        if let Wanted::Rows { columns, limit } = self.wanted {
-            let wanted = self.matched.min(limit.max(1)) as usize;
-            let rows = self.scan.gather_some(&self.places[..wanted], columns)?;
-            found.rows = rows.chunks(wanted, PAGE_BYTES_MAX).next().unwrap_or_default();
-            found.matched = found.rows.len() as u64;
-            if let Some(&first_left_out) = self.places.get(found.rows.len()) {
-                self.resume = Some(self.scan.key(first_left_out)?);
-            }
-        } else if let Wanted::Reduced(reducer) = self.wanted {
-            found.rows = reducer.finish()?;
+        if let Test::Shapes(area) = test {
+            let is_placed =
+                |shape: Figure<'_>| meter.charge(area.cost(shape.len())).map(|()| area.selects(shape));
+            return sieve.by_shape(scan, step, is_placed, |passed, _| page.add(passed, meter));
         }
-        found.covered = Span { start: span.start.clone(), end: self.resume.or_else(|| span.end.clone()) };
-        Ok(found)
+        let accept = |passed: Passed<'_, '_>, lons: &[f64], lats: &[f64]| {
+            match labeller {
+                Labeller::None => return page.add(passed, meter),
+                Labeller::InCell(labels) => page.add_labelled(&passed, |row| labels.of(lons[row], lats[row])),
+                Labeller::Scattered(locator) => page.add_labelled(&passed, |row| {
+                    let (lon, lat) = (lons[row], lats[row]);
+                    Point::new(lon, lat).map(|point| locator.at(point).of(lon, lat)).unwrap_or_default()
+                }),
+            }
+            Ok(())
+        };
+        match test {
+            Test::Patch(patch) => {
+                meter.charge(step.len() * patch.cost())?;
+                sieve.by_position(scan, step, |lon, lat| patch.contains(lon, lat), accept)
+            }
+            Test::Scattered(locator) => {
+                meter.charge(step.len() * LOCATE_WORK)?;
+                let is_placed =
+                    |lon, lat| Point::new(lon, lat).is_ok_and(|point| locator.at(point).contains(lon, lat));
+                sieve.by_position(scan, step, is_placed, accept)
+            }
+            Test::Nothing | Test::Shapes(_) => sieve.by_position(scan, step, |_, _| true, accept),
+        }
     }
 }

@@ -16,7 +16,7 @@ pub(super) fn groupings(schema: &Schema, workload: &Workload, families: &[Column
             schema.families().iter().find(|own| indexes(schema, own.columns.iter().copied()) == *family);
         same.map(|own| own.name.clone())
     };
-    let position = indexes(schema, schema.position().into_iter().flat_map(<[_; 2]>::from));
+    let position = indexes(schema, schema.place_columns());
     let mut taken: Vec<_> = families.iter().filter_map(kept).collect();
     let grouping = |family: &Columns| {
         let columns: Vec<_> = family.iter().map(|index| schema.columns()[index.0].name.clone()).collect();

@@ -27,10 +27,7 @@ pub async fn observe(
     }
     let described = describe(name, schema, &sizes);
     let (mut workload, notes) = match queries {
-        Some(file) => {
-            let position = schema.position().into_iter().flat_map(<[_; 2]>::from);
-            read_sql_on(described, indexes(schema, position), file)?
-        }
+        Some(file) => read_sql_on(described, indexes(schema, schema.place_columns()), file)?,
         None => {
             (Workload { table: described, queries: recorded(schema, table.workload().await?) }, Vec::new())
         }
@@ -42,7 +39,7 @@ pub async fn observe(
         )
         .into());
     }
-    let can_order = |part: &KeyPart| !matches!(part, KeyPart::Column(index) if schema.columns()[index.0].data_type == DataType::Json);
+    let can_order = |part: &KeyPart| !matches!(part, KeyPart::Column(index) if schema.columns()[index.0].data_type.is_unordered());
     workload.queries.iter_mut().for_each(|query| query.filters.retain(|part, _| can_order(part)));
     Ok((workload, notes))
 }

@@ -11,9 +11,11 @@ use std::vec::IntoIter;
 use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
-use ninecell_client::DataType::{Float, Int};
+use ninecell_client::DataType::{Float, Int, Text};
 use ninecell_client::routing::Router;
-use ninecell_client::{Area, Connection, NodeId, Outcome, Record, RegionKind, Row, Schema, Table, Value};
+use ninecell_client::{
+    Area, Client, Connection, NodeId, Outcome, Record, RegionKind, Row, Schema, Table, Value,
+};
 use ninecell_model::admin::ListNodes;
 
 use super::{Loaded, Session, System};
@@ -26,16 +28,23 @@ const ROW_REGIONS_MIN: usize = 12;
 const ROW_REGIONS_PER_NODE: usize = 4;
 const SPLIT_SAMPLE: usize = 12_000;
 
+const JOIN: &str = "SELECT code, count(*) FROM points JOIN countries ON ST_Intersects(countries.geom, points.geom) GROUP BY 1";
+const HEAT_MAP: &str = "SELECT ST_GeoHash(geom, 4), count(*) FROM points GROUP BY 1";
+
 pub struct Ninecell {
     pub cluster: Cluster,
     pids: Vec<u32>,
+    client: Client,
     pub table: Table,
+    countries: Table,
     router: Arc<Router>,
 }
 
 /// One client. All share one handle and its connections, as the tasks of an application would.
 struct Handle {
+    client: Client,
     table: Table,
+    countries: Table,
     router: Arc<Router>,
     /// Empty requests go to each node in turn.
     nodes: Cycle<IntoIter<NodeId>>,
@@ -49,7 +58,15 @@ impl Ninecell {
         let declared = Schema::declare(columns).id(["id"]).position();
         let schema = if lifetime.is_some() { declared.expiry(lifetime) } else { declared }.build()?;
         let router = Arc::new(Router::new(&Connection::load(&cluster.folder)?)?);
-        Ok(Self { cluster, pids, router, table: client.create_table("points", schema).await? })
+        let countries = client.create_table("countries", Schema::shapes(("code", Text), [])?).await?;
+        Ok(Self {
+            cluster,
+            pids,
+            router,
+            countries,
+            client: client.clone(),
+            table: client.create_table("points", schema).await?,
+        })
     }
 
     async fn split_evenly(&self, dataset: &Dataset) -> Result<()> {
@@ -96,6 +113,11 @@ impl System for Ninecell {
 
     async fn load(&mut self, dataset: &Dataset, csv: &Path) -> Result<Loaded> {
         self.split_evenly(dataset).await?;
+        let countries = dataset
+            .countries
+            .iter()
+            .map(|own| Row::with_id(own.code.as_str()).set("geom", own.shape.clone()));
+        self.countries.put_many(countries).await.all()?;
         let import = self.cluster.import(self.table.name(), csv).await?;
 
         // Reading every row counts them, and fills the caches as PostGIS's are filled.
@@ -113,7 +135,13 @@ impl System for Ninecell {
 
     async fn connect(&self) -> Result<Box<dyn Session>> {
         let nodes = Vec::from_iter(self.router.nodes()).into_iter().cycle();
-        Ok(Box::new(Handle { table: self.table.clone(), router: self.router.clone(), nodes }))
+        Ok(Box::new(Handle {
+            client: self.client.clone(),
+            table: self.table.clone(),
+            countries: self.countries.clone(),
+            router: self.router.clone(),
+            nodes,
+        }))
     }
 }
 
@@ -145,6 +173,16 @@ impl Session for Handle {
             }
             Request::Count(country) => Ok(Answer::Count(table.within(country.area.clone()).count().await?)),
             Request::Fetch(country) => rows(table.within(country.area.clone()).fetch().await?),
+            Request::Join => groups(self.client.sql(JOIN).fetch().await?),
+            Request::HeatMap => groups(self.client.sql(HEAT_MAP).fetch().await?),
+            &Request::Country(point) => {
+                let found = self.countries.containing(point).columns(["code"]).fetch().await?;
+                found
+                    .iter()
+                    .map(|country| Ok((country.get("code")?, 1)))
+                    .collect::<Result<_>>()
+                    .map(Answer::Groups)
+            }
             Request::Move(objects) => {
                 let outcomes = match objects.as_slice() {
                     [object] => vec![table.put(row(object)).await?],
@@ -162,6 +200,14 @@ impl Session for Handle {
 
 fn row(object: &Object) -> Row {
     Row::new(object.id, object.point).set("kind", object.kind).set("fare", object.fare)
+}
+
+fn groups(answer: ninecell_client::Answer) -> Result<Answer> {
+    let group = |row: Vec<Value>| match <[Value; 2]>::try_from(row) {
+        Ok([Value::Text(name), Value::Int(count)]) => Ok((name, count as u64)),
+        other => bail!("a group is {other:?}"),
+    };
+    answer.rows().map(group).collect::<Result<_>>().map(Answer::Groups)
 }
 
 fn rows(records: Vec<Record>) -> Result<Answer> {

@@ -45,11 +45,18 @@ const COUNT: &str =
 const SUM: &str =
     "SELECT count(*), sum(fare) FROM points JOIN pieces ON ST_Intersects(piece, geom) WHERE country = $1";
 const FETCH: &str = select_rows!("JOIN pieces ON ST_Intersects(piece, geom) WHERE country = $1");
+const JOIN: &str =
+    "SELECT country, count(*) FROM points JOIN pieces ON ST_Intersects(piece, geom) GROUP BY 1";
+const HEAT_MAP: &str = "SELECT ST_GeoHash(geom, 4), count(*) FROM points GROUP BY 1";
+const COUNTRY: &str =
+    "SELECT country, 1::int8 FROM pieces WHERE ST_Intersects(piece, ST_Point($1, $2, 4326))";
 const MOVE: &str = "UPDATE points SET geom = ST_Point($2, $3, 4326) WHERE id = $1";
 const MOVE_MANY: &str = "
     UPDATE points SET geom = ST_Point(lon, lat, 4326)
     FROM unnest($1::int[], $2::float8[], $3::float8[]) AS moves (id, lon, lat) WHERE points.id = moves.id";
 const LOCATE: &str = select_rows!("WHERE id = $1");
+/// A generic plan expects a share of the table, so on a large one it may start workers for a dozen rows.
+const SERIAL: &str = "SET max_parallel_workers_per_gather = 0";
 
 pub struct Postgis(Postgres);
 
@@ -65,9 +72,13 @@ impl Postgis {
         self.0.admin.batch_execute("CREATE TABLE pieces (country text, piece geometry)").await?;
         let insert = "INSERT INTO pieces SELECT $1, ST_Subdivide(ST_GeomFromGeoJSON($2::text), 64)";
         for country in &dataset.countries {
-            self.0.admin.execute(insert, &[&country.code, &country.geojson]).await?;
+            self.0.admin.execute(insert, &[&country.code, &country.shape.geojson().to_string()]).await?;
         }
-        Ok(self.0.admin.batch_execute("CREATE INDEX ON pieces (country)").await?)
+        Ok(self
+            .0
+            .admin
+            .batch_execute("CREATE INDEX ON pieces (country); CREATE INDEX ON pieces USING gist (piece)")
+            .await?)
     }
 }
 
@@ -114,8 +125,7 @@ impl System for Postgis {
 
     async fn connect(&self) -> Result<Box<dyn Session>> {
         let client = self.0.connect().await?;
-        // A generic plan expects a share of the table, so on a large one it may start workers for a dozen rows.
-        client.batch_execute("SET max_parallel_workers_per_gather = 0").await?;
+        client.batch_execute(SERIAL).await?;
         Ok(Box::new(Connection { client, prepared: HashMap::new() }))
     }
 }
@@ -141,6 +151,25 @@ impl Connection {
         let statement = self.prepare(sql).await?;
         let rows = self.client.query(&statement, parameters).await?;
         Ok(Answer::Rows(rows.iter().map(|row| row.get(0)).collect()))
+    }
+
+    async fn groups(&mut self, sql: &str, parameters: Parameters<'_>) -> Result<Answer> {
+        let statement = self.prepare(sql).await?;
+        let rows = self.client.query(&statement, parameters).await?;
+        Ok(Answer::Groups(rows.iter().map(|row| (row.get(0), row.get::<_, i64>(1) as u64)).collect()))
+    }
+
+    /// A query of the whole table gains by a worker on each core.
+    async fn groups_in_parallel(&mut self, sql: &str) -> Result<Answer> {
+        let cores = std::thread::available_parallelism()?;
+        self.client
+            .batch_execute(&format!(
+                "SET max_parallel_workers_per_gather = {cores}; SET min_parallel_table_scan_size = 0"
+            ))
+            .await?;
+        let answer = self.groups(sql, &[]).await;
+        self.client.batch_execute(SERIAL).await?;
+        answer
     }
 
     async fn one(&mut self, sql: &str, parameters: Parameters<'_>) -> Result<Row> {
@@ -179,6 +208,9 @@ impl Session for Connection {
             Request::Sum(country) => {
                 self.one(SUM, &[&country.code]).await.map(|row| Answer::sum(row.get(0), row.get(1)))
             }
+            Request::Join => self.groups_in_parallel(JOIN).await,
+            Request::HeatMap => self.groups_in_parallel(HEAT_MAP).await,
+            Request::Country(point) => self.groups(COUNTRY, &[&point.lon(), &point.lat()]).await,
             Request::Echo => self.one("SELECT 1", &[]).await.map(|_| Answer::Echo),
             Request::Fetch(country) => self.rows(FETCH, &[&country.code]).await,
             Request::Move(objects) => match objects.as_slice() {

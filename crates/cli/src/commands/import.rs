@@ -31,15 +31,19 @@ pub struct Import {
     #[arg(long, value_name = "COL")]
     lat: Option<String>,
     /// A column's type, in place of the inferred one: bool, int, float, decimal(PLACES), text, date,
-    /// timestamp or json; repeat it for each column
+    /// timestamp, json or geometry (WKT); repeat it for each column
     #[arg(long = "type", value_name = "COL=TYPE")]
     types: Vec<TypeOverride>,
+    /// Repair invalid polygons, and do not refuse them
+    #[arg(long)]
+    repair: bool,
 }
 
 impl Import {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let Self { table, file, id, no_position, lon, lat, types } = self;
-        let (client, choices) = (options.client()?, ImportOptions { id, no_position, lon, lat, types });
+        let Self { table, file, id, no_position, lon, lat, types, repair } = self;
+        let (client, choices) =
+            (options.client()?, ImportOptions { id, no_position, lon, lat, types, repair });
         // The bar hides itself unless stderr is a terminal.
         let style = ProgressStyle::with_template("{msg:9} {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
         let bar = ProgressBar::no_length().with_style(style);

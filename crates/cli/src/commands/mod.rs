@@ -1,14 +1,18 @@
 //! The commands. Each file has the arguments of its commands, and runs them.
 
 mod advise;
+mod area;
 mod backup;
 mod check;
 mod cluster;
 mod credentials;
 mod demo;
+mod heatmap;
 mod import;
+mod join;
 mod node;
 mod placement;
+mod points;
 mod query;
 mod region;
 mod row;
@@ -16,8 +20,7 @@ mod sql;
 mod table;
 
 use anyhow::Result;
-use clap::{Args, Subcommand};
-use ninecell_client::Point;
+use clap::Subcommand;
 use tokio::runtime::Builder;
 
 pub use self::row::Unchanged;
@@ -46,11 +49,21 @@ pub enum Command {
     Get(row::Ids),
     /// Remove the rows of one or more ids
     Delete(row::Ids),
-    /// Find the rows nearest to a point, with their distance in metres
+    /// Find the rows nearest to a point, or to each of many, with their distance in metres
     Nearest(query::Nearest),
     /// Find or count the rows in a polygon, a box or a circle
+    #[command(after_help = query::WITHIN_HELP)]
     Within(query::Within),
-    /// Select, group and sort the rows of one table
+    /// Find or count the rows that touch a geometry, a box or a circle
+    #[command(after_help = query::INTERSECTS_HELP)]
+    Intersects(query::Within),
+    /// Find the shapes that hold a point, or each of many
+    Contains(query::Contains),
+    /// Pair points with the polygons that hold them: count them for each, or tag each point
+    Join(join::Join),
+    /// Count or aggregate the rows in each geohash cell or map tile
+    Heatmap(heatmap::Heatmap),
+    /// Select, group and sort the rows of one table, or of a spatial join
     Sql(sql::Sql),
     /// List, split, merge and move the regions of a table
     #[command(subcommand)]
@@ -71,22 +84,6 @@ pub enum Command {
     Advise(advise::Advise),
 }
 
-#[derive(Debug, Args)]
-struct Position {
-    /// Longitude in degrees, from -180 to 180
-    #[arg(long, value_name = "X", allow_hyphen_values = true)]
-    lon: f64,
-    /// Latitude in degrees, from -90 to 90
-    #[arg(long, value_name = "Y", allow_hyphen_values = true)]
-    lat: f64,
-}
-
-impl Position {
-    fn point(&self) -> Result<Point> {
-        Ok(Point::new(self.lon, self.lat)?)
-    }
-}
-
 impl Command {
     pub fn run(self, options: &Options) -> Result<()> {
         match self {
@@ -100,7 +97,11 @@ impl Command {
             Self::Get(ids) => on_this_thread(ids.get(options)),
             Self::Delete(ids) => on_this_thread(ids.delete(options)),
             Self::Nearest(nearest) => on_this_thread(nearest.run(options)),
-            Self::Within(within) => beside_a_worker(within.run(options)),
+            Self::Within(within) => beside_a_worker(within.run(options, false)),
+            Self::Intersects(within) => beside_a_worker(within.run(options, true)),
+            Self::Contains(contains) => on_this_thread(contains.run(options)),
+            Self::Join(join) => beside_a_worker(join.run(options)),
+            Self::Heatmap(heatmap) => beside_a_worker(heatmap.run(options)),
             Self::Sql(sql) => beside_a_worker(sql.run(options)),
             Self::Region(command) => on_this_thread(command.run(options)),
             Self::Check(check) => on_this_thread(check.run(options)),

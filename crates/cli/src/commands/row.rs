@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use ninecell_client::{Column, Error, Expiry, Id, Outcome, Point, Row, Table, Update, Value};
+use ninecell_formats::read_sketch;
 
 use crate::options::{Options, integer, lifetime};
 use crate::terminal::{counted, note, quoted};
@@ -47,6 +48,12 @@ struct Fields {
     /// Latitude in degrees, from -90 to 90
     #[arg(long, value_name = "Y", allow_hyphen_values = true, requires = "lon")]
     lat: Option<f64>,
+    /// The shape in WKT or GeoJSON, or a file that holds it, if the table has shapes
+    #[arg(long, value_name = "WKT_OR_FILE", conflicts_with = "lon")]
+    shape: Option<String>,
+    /// Repair the shape if it is an invalid polygon, and do not refuse it
+    #[arg(long, requires = "shape")]
+    repair: bool,
     /// The other columns; one that is given no value is NULL
     #[arg(value_name = "COL=VALUE", value_parser = assignment)]
     fields: Vec<(String, String)>,
@@ -100,8 +107,9 @@ impl Put {
 impl Change {
     pub async fn run(self, options: &Options) -> Result<()> {
         let (given, position) = (&self.row, self.row.position()?);
-        if position.is_none() && given.fields.is_empty() && given.ttl.is_none() && self.or_insert.is_none() {
-            bail!("there is nothing to change; give COL=VALUE, --lon and --lat, or --ttl");
+        let has_place = position.is_some() || given.shape.is_some();
+        if !has_place && given.fields.is_empty() && given.ttl.is_none() && self.or_insert.is_none() {
+            bail!("there is nothing to change; give COL=VALUE, --lon and --lat, --shape or --ttl");
         }
         let table = options.table(&given.table).await?;
         let id = parse_id(&table, &given.id)?;
@@ -134,7 +142,16 @@ impl Fields {
         if ttl.is_some() && table.schema().expiry().is_none() {
             bail!("table {} has no expiry\nTo give it one: ninecell table alter {0} --ttl 0", table.name());
         }
-        Ok(values(table, &self.fields)?.into_iter().chain(ttl).collect())
+        let shape = self.shape.as_ref().map(|text| self.shape(table, text)).transpose()?;
+        Ok(values(table, &self.fields)?.into_iter().chain(ttl).chain(shape).collect())
+    }
+
+    fn shape(&self, table: &Table, text: &str) -> Result<(String, Value)> {
+        let column =
+            table.schema().shape().with_context(|| format!("table {} has no shapes", table.name()))?;
+        let sketch = read_sketch(text)?;
+        let shape = if self.repair { sketch.repaired() } else { sketch.into_geometry() }?;
+        Ok((table.schema().column(column).name.clone(), shape.into()))
     }
 
     fn report(&self, options: &Options, id: &Id, sentence: String, outcome: &str) -> Result<()> {
@@ -145,7 +162,11 @@ impl Fields {
     fn create_command(&self) -> String {
         let columns =
             self.fields.iter().map(|(name, _)| format!(" --column {}", quoted(format!("{name}:text"))));
-        let position = if self.lon.is_some() { "" } else { " --no-position" };
+        let position = match (self.lon, &self.shape) {
+            (Some(_), _) => "",
+            (_, Some(_)) => " --shapes",
+            _ => " --no-position",
+        };
         let expiry = if self.ttl.is_some() { " --ttl 0" } else { "" };
         format!(
             "ninecell table create {}{position}{expiry}{}",

@@ -16,7 +16,7 @@ use crate::terminal::note;
   ninecell sql \"SELECT kind, count(*), avg(seats) FROM cafes GROUP BY kind ORDER BY 2 DESC\"
   ninecell sql - --format csv < report.sql")]
 pub struct Sql {
-    /// A SELECT from one table, or - to read it from standard input
+    /// A SELECT from one table or a spatial join, or - to read it from standard input
     query: String,
     /// Show on stderr the regions and nodes asked, the rows examined and sent, and the families and bytes read
     #[arg(long)]

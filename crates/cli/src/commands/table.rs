@@ -15,7 +15,7 @@ type Grouping = (String, Vec<String>);
 pub enum Command {
     /// Create an empty table: by default one of points, with an id, `lon`, `lat` and the columns given
     ///
-    /// The types are bool, int, float, decimal(PLACES), text, date, timestamp and json.
+    /// The types are bool, int, float, decimal(PLACES), text, date, timestamp, json and geometry.
     Create(Create),
     /// List the tables and their columns
     List,
@@ -36,6 +36,7 @@ pub enum Command {
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
   ninecell table create cafes --id id:int --column name:text --column seats:int
+  ninecell table create zones --shapes --column name:text
   ninecell table create sales --no-position --id shop:int,ticket:int --row-key day \\
       --column day:date 'total:decimal(2)' remark:text --family remarks=remark")]
 pub struct Create {
@@ -50,7 +51,10 @@ pub struct Create {
     /// Leave out `lon` and `lat`
     #[arg(long)]
     no_position: bool,
-    /// The columns that order the rows before the id does [default: geohash, if there is a position]
+    /// Make a table of lines or polygons, with the column `geom` in place of `lon` and `lat`
+    #[arg(long)]
+    shapes: bool,
+    /// The columns that order the rows before the id does [default: geohash, if there is a position or a shape]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     row_key: Option<Vec<String>>,
     /// Columns that are stored and read together; repeat it for each family
@@ -125,11 +129,15 @@ impl Create {
             columns.extend(data_type.map(|data_type| (name.clone(), data_type)));
             id.push(name);
         }
-        let coordinates = ["lon", "lat"].into_iter().filter(|name| !self.no_position && !is_listed(name));
+        let has_shape = self.columns.iter().any(|(_, data_type)| *data_type == DataType::Geometry);
+        let has_position = !(self.no_position || self.shapes || has_shape);
+        let shape = (self.shapes && !has_shape).then(|| (Schema::GEOMETRY_NAME.into(), DataType::Geometry));
+        let coordinates = ["lon", "lat"].into_iter().filter(|name| has_position && !is_listed(name));
         columns.extend(coordinates.map(|name| (name.into(), DataType::Float)));
 
-        let mut declaration = Schema::declare(columns.into_iter().chain(self.columns.clone())).id(id);
-        if !self.no_position {
+        let mut declaration =
+            Schema::declare(columns.into_iter().chain(self.columns.clone()).chain(shape)).id(id);
+        if has_position {
             declaration = declaration.position();
         }
         if let Some(ttl) = self.ttl {
@@ -168,8 +176,9 @@ impl Alter {
 async fn show(options: &Options, table: &Table) -> Result<()> {
     let schema = table.schema();
     let row = |Column { id, name, data_type }: &Column| {
-        let is_position = schema.position().is_some_and(|(lon, lat)| [lon, lat].contains(id));
-        let role = schema.primary_key().contains(id).then_some("id").or(is_position.then_some("position"));
+        let is_position = schema.place_columns().any(|own| own == *id);
+        let place = is_position.then_some(if schema.shape().is_some() { "shape" } else { "position" });
+        let role = schema.primary_key().contains(id).then_some("id").or(place);
         let is_own = |part: KeyPart| part.column().map_or(is_position, |own| own == *id);
         let place = schema.row_key().position(is_own).map(|place| integer(place + 1));
         let family = schema.family_of(*id).map(|family| family.name.as_str());

@@ -5,6 +5,7 @@ use ninecell_model::{DataType, InputError, Schema, invalid, same_name};
 
 use super::report::counted;
 use super::{ImportOptions, coordinates};
+use crate::read::Geometries;
 
 /// What the user and the table, if it exists, expect of a file's columns.
 #[derive(Clone, Copy)]
@@ -19,11 +20,12 @@ pub(super) struct Key {
     pub(super) name: String,
 }
 
-impl Expected<'_> {
+impl<'a> Expected<'a> {
     /// Whether `names` has the coordinates or, for rows without a position, the id.
     pub(super) fn is_header(self, names: &[String]) -> bool {
         match (&self.options.lon, &self.options.lat) {
             _ if names.len() > COLUMNS_MAX => false,
+            _ if self.shape_name().is_some_and(|shape| named(names, shape).is_some()) => true,
             _ if !self.has_position() => self.id(names, None).is_ok_and(|id| !id.is_empty()),
             (Some(lon), Some(lat)) => find(names, lon).is_ok() && find(names, lat).is_ok(),
             _ => !coordinates::pairs(names).is_empty(),
@@ -31,14 +33,22 @@ impl Expected<'_> {
     }
 
     fn has_position(self) -> bool {
-        self.existing.map_or(!self.options.no_position, |schema| schema.position().is_some())
+        let is_wanted = !self.options.no_position && self.shape_name().is_none();
+        self.existing.map_or(is_wanted, |schema| schema.position().is_some())
     }
 
-    /// The longitude and the latitude. In a format that `has_geometry`, they are the first two columns.
+    /// The column that the table or the user says has the shapes.
+    pub(super) fn shape_name(self) -> Option<&'a str> {
+        let asked = self.options.types.iter().find(|asked| asked.data_type == DataType::Geometry);
+        let stored = self.existing.and_then(|schema| Some(&schema.column(schema.shape()?).name));
+        stored.or(asked.map(|asked| &asked.column)).map(String::as_str)
+    }
+
+    /// The longitude and the latitude. A format may have its own `geometries`.
     pub(super) fn position(
         self,
         names: &[String],
-        has_geometry: bool,
+        geometries: Option<Geometries>,
     ) -> Result<Option<[Key; 2]>, InputError> {
         let ImportOptions { lon, lat, no_position, .. } = self.options;
         let is_named = lon.is_some() || lat.is_some();
@@ -49,7 +59,7 @@ impl Expected<'_> {
             _ if *no_position && stored.is_some() => {
                 return Err(invalid!("--no-position does not apply: the table has a position"));
             }
-            _ if has_geometry && (is_named || *no_position) => {
+            _ if geometries.is_some() && (is_named || *no_position) => {
                 return Err(invalid!(
                     "--lon, --lat and --no-position do not apply: a feature has its own position"
                 ));
@@ -57,8 +67,8 @@ impl Expected<'_> {
             _ if !self.has_position() && is_named => {
                 return Err(invalid!("--lon and --lat do not apply: the table has no position"));
             }
-            _ if !self.has_position() => return Ok(None),
-            _ if has_geometry => (0, 1),
+            _ if !self.has_position() || geometries == Some(Geometries::Shapes) => return Ok(None),
+            _ if geometries.is_some() => (0, 1),
             (Some(lon), Some(lat)) => (find(names, lon)?, find(names, lat)?),
             (Some(_), None) | (None, Some(_)) => return Err(invalid!("--lon and --lat go together")),
             (None, None) => match (find(names, lon_name), find(names, lat_name)) {

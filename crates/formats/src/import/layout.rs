@@ -1,6 +1,6 @@
 //! What each of a file's columns is called in the table, and how its fields become values.
 
-use ninecell_client::Point;
+use ninecell_client::{Geometry, Point, Sketch};
 use ninecell_model::limits::{COLUMNS_MAX, ID_BYTES_MAX};
 use ninecell_model::{DataType, InputError, Schema, Value, invalid, same_name};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
 use super::ImportOptions;
 use super::keys::{self, Expected, Key};
 use super::notation::{self, DecimalMark, Numeral};
-use crate::read::{Kind, Row, Source};
+use crate::read::{Geometries, Kind, Row, Source};
 
 /// The decimal mark is taken from this many rows.
 const SAMPLE_ROWS: usize = 1_000;
@@ -22,6 +22,8 @@ pub(super) struct Layout {
     pub(super) id: Vec<Key>,
     /// The longitude and the latitude.
     pub(super) position: Option<[Key; 2]>,
+    /// The shapes of a format that has its own.
+    shape: Option<Key>,
     pub(super) mark: DecimalMark,
 }
 
@@ -48,12 +50,14 @@ impl Layout {
             return Err(invalid!("the header has {} columns; the limit is {COLUMNS_MAX}", names.len()));
         }
         let expected = Expected { options: &options, existing: existing.as_ref() };
-        let position = expected.position(&names, source.has_geometry())?;
+        let position = expected.position(&names, source.geometries())?;
         let id = expected.id(&names, position.as_ref())?;
+        let shape = (source.geometries() == Some(Geometries::Shapes))
+            .then(|| Key { column: 0, name: expected.shape_name().unwrap_or(Schema::GEOMETRY_NAME).into() });
         let mut layout =
-            Self { options, existing, columns: Vec::new(), id, position, mark: DecimalMark::Point };
+            Self { options, existing, columns: Vec::new(), id, position, shape, mark: DecimalMark::Point };
         layout.adopt(&names)?;
-        if !source.has_geometry() && layout.has_decimal_commas(source) {
+        if source.geometries().is_none() && layout.has_decimal_commas(source) {
             layout.mark = DecimalMark::Comma;
         }
         Ok(layout)
@@ -83,7 +87,7 @@ impl Layout {
     /// Names and types those of `names` that are new.
     pub(super) fn adopt(&mut self, names: &[String]) -> Result<(), InputError> {
         for (column, spelling) in names.iter().enumerate().skip(self.columns.len()) {
-            let key = self.keys().find(|key| key.column == column);
+            let key = self.keys().chain(&self.shape).find(|key| key.column == column);
             let name = key.map_or_else(|| self.free_name(column, names), |key| key.name.clone());
             let fixed = self.fixed_type(column, spelling, &name)?;
             let seed = xxh3_64(name.to_lowercase().as_bytes());
@@ -139,7 +143,9 @@ impl Layout {
         let asked =
             overrides.find(|asked| same_name(&asked.column, name) || same_name(&asked.column, spelling));
         let stored = self.existing.as_ref().and_then(|schema| Some(schema.find(name).ok()?.data_type));
-        let required = if self.is_coordinate(column) { Some(DataType::Float) } else { stored };
+        let own_shape =
+            self.shape.as_ref().filter(|shape| shape.column == column).map(|_| DataType::Geometry);
+        let required = self.is_coordinate(column).then_some(DataType::Float).or(own_shape).or(stored);
         match (asked.map(|asked| asked.data_type), required) {
             (Some(asked), Some(required)) if asked != required => {
                 Err(invalid!("--type cannot make {spelling:?} {asked}: in the table it is {required}"))
@@ -177,8 +183,29 @@ impl Layout {
         column: usize,
         data_type: DataType,
     ) -> Result<Value, InputError> {
-        let value = self.mark.parse(row.field(column), data_type);
+        let value = match data_type {
+            DataType::Geometry => self.shape(row, column).map(|(shape, _)| shape.into()),
+            _ => self.mark.parse(row.field(column), data_type),
+        };
         value.map_err(|error| invalid!("column {:?}: {error}", self.columns[column].spelling))
+    }
+
+    /// The geometry in a column, and whether it had to be repaired.
+    pub(super) fn shape(&self, row: &Row<'_>, column: usize) -> Result<(Option<Geometry>, bool), InputError> {
+        let text = row.field(column).text;
+        if text.is_empty() {
+            return Ok((None, false));
+        }
+        let (shape, is_repaired) = match text.parse::<Sketch>()?.into_geometry() {
+            Ok(shape) => (shape, false),
+            Err(_) if self.options.repair => (text.parse::<Sketch>()?.repaired()?, true),
+            Err(fault) if text.parse::<Sketch>()?.repaired().is_ok() => {
+                return Err(invalid!("{fault}; --repair would mend it"));
+            }
+            Err(fault) => return Err(fault.into()),
+        };
+        Schema::check_shape_size(&shape)?;
+        Ok((Some(shape), is_repaired))
     }
 
     /// A number that stands for the row's id. A lone integer stands for itself, so a file that is in the order of

@@ -15,7 +15,7 @@ use super::{ImportError, ImportReport, Meter, Phase, in_background};
 use crate::read::Row;
 
 const BATCHES_IN_FLIGHT: usize = 3;
-/// A batch of this size has no room for the largest row, and one that overflows would cost a second request.
+/// A batch of this size has no room for the largest row of points, and one that overflows costs a second request.
 const FULL_BYTES: usize = WRITE_BYTES_MAX - ROW_BYTES_MAX;
 
 pub(super) async fn load(table: &Table, plan: Plan, meter: &Meter) -> Result<ImportReport, ImportError> {
@@ -130,6 +130,11 @@ impl<'a> Batcher<'a> {
                     }
                     match column.data_type {
                         DataType::Text if !text.is_empty() => builder.push_text(text)?,
+                        DataType::Geometry => {
+                            let shape = layout.value(row, own, DataType::Geometry)?;
+                            self.bytes += shape.heap_bytes();
+                            builder.push(&shape)?;
+                        }
                         data_type => builder.push(&layout.value(row, own, data_type)?)?,
                     }
                 }

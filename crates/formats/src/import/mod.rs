@@ -4,6 +4,7 @@
 //! checks each row and infers the types. If ids repeat, [`repeats`] compares their rows. The result is a
 //! [`plan`], and only then is the table created and the file [`load`]ed.
 
+mod contents;
 mod coordinates;
 mod inference;
 mod keys;
@@ -21,6 +22,7 @@ mod tests;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use contents::{Contents, read_file};
 use ninecell_client::{Client, Error};
 use ninecell_model::InputError;
 pub use options::{ImportOptions, TypeOverride};

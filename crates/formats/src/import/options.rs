@@ -17,6 +17,8 @@ pub struct ImportOptions {
     pub lat: Option<String>,
     /// Columns whose type is not to be inferred.
     pub types: Vec<TypeOverride>,
+    /// Whether an invalid polygon is [repaired](ninecell_client::Sketch::repaired), and not refused.
+    pub repair: bool,
 }
 
 /// The type of one column, written as `COL=TYPE`.

@@ -11,7 +11,7 @@ use super::repeats::Repeats;
 use super::report::counted;
 use super::survey::Survey;
 use super::{ImportError, ImportOptions, ImportReport, Meter};
-use crate::read::Source;
+use crate::read::{Geometries, NOT_A_POINT, Source};
 
 /// A file in which every row can be stored, and the table that it needs.
 pub(super) struct Plan {
@@ -25,6 +25,8 @@ pub(super) struct Plan {
     pub(super) positions: KeySample,
     /// The report, if the load succeeds.
     pub(super) report: ImportReport,
+    /// Those of its notes that tell of rows which are not as the file has them.
+    pub(super) losses: Vec<String>,
 }
 
 pub(super) enum Origin {
@@ -44,8 +46,23 @@ impl Plan {
         existing: Option<Schema>,
         meter: &Meter,
     ) -> Result<Self, ImportError> {
+        let has_shapes = Expected { options: &options, existing: existing.as_ref() }.shape_name().is_some();
+        let read = |geometries| Self::read(file, geometries, options.clone(), existing.clone(), meter);
+        match read(if has_shapes { Geometries::Shapes } else { Geometries::Points }) {
+            Err(ImportError::Invalid(cause)) if cause.0 == NOT_A_POINT => read(Geometries::Shapes),
+            plan => plan,
+        }
+    }
+
+    fn read(
+        file: &Path,
+        geometries: Geometries,
+        options: ImportOptions,
+        existing: Option<Schema>,
+        meter: &Meter,
+    ) -> Result<Self, ImportError> {
         let expected = Expected { options: &options, existing: existing.as_ref() };
-        let source = Source::open(file, |names| expected.is_header(names))?;
+        let source = Source::open(file, geometries, |names| expected.is_header(names))?;
         let mut layout = Layout::new(&source, options, existing)?;
         let mut survey = Survey::take(&source, &mut layout, meter)?;
         std::mem::take(&mut survey.bad_rows).into_result()?;
@@ -71,15 +88,16 @@ impl Plan {
         let origins = schema.columns().iter().map(origin).collect();
 
         let repeats = Repeats::find(&source, &layout, std::mem::take(&mut survey.id_keys), meter)?;
+        let losses = losses(&survey, &repeats);
         let report = ImportReport {
             rows_read: survey.rows,
             rows_stored: survey.rows - repeats.identical - repeats.differing,
             rows_collapsed: repeats.identical,
             rows_superseded: repeats.differing,
             created: layout.existing.is_none(),
-            notes: notes(&source, &layout, &schema, &survey, &attributes, &repeats),
+            notes: [notes(&source, &layout, &schema, &survey, &attributes), losses.clone()].concat(),
         };
-        Ok(Self { source, layout, schema, origins, repeats, positions: survey.positions, report })
+        Ok(Self { source, layout, schema, origins, repeats, positions: survey.positions, report, losses })
     }
 }
 
@@ -97,7 +115,8 @@ fn attributes(source: &Source, layout: &Layout, survey: &Survey) -> Vec<usize> {
         let (spelling, seen) = (&layout.columns[column].spelling, &survey.columns[column]);
         // A delimiter at the end of each line makes the first, and exporters of GeoJSON often write the second.
         let is_nothing = spelling.is_empty() && !seen.has_values;
-        let is_copy_of_id = source.has_geometry() && same_name(spelling, "id") && !seen.differs_from_id;
+        let is_copy_of_id =
+            source.geometries().is_some() && same_name(spelling, "id") && !seen.differs_from_id;
         layout.keys().all(|key| key.column != column) && !is_nothing && !is_copy_of_id
     };
     (0..layout.columns.len()).filter(is_kept).collect()
@@ -119,6 +138,13 @@ fn new_schema(layout: &Layout, survey: &Survey, attributes: &[usize]) -> Result<
     let id: Vec<_> = derived.into_iter().chain(layout.id.iter().map(|key| typed(key.column))).collect();
     if let ([id], Some(_)) = (&id[..], &layout.position) {
         return Schema::points(*id, attributes.iter().copied().map(typed));
+    }
+    // A format's own shapes are its first column. In the table they come last, as they are long.
+    if let ([id], [0, others @ ..]) = (&id[..], attributes)
+        && layout.columns[0].fixed == Some(DataType::Geometry)
+    {
+        let columns = others.iter().chain([&0]).copied().map(typed);
+        return Schema::declare([*id].into_iter().chain(columns)).id([id.0]).build();
     }
     let is_kept =
         |column: &usize| attributes.contains(column) || layout.keys().any(|key| key.column == *column);
@@ -143,7 +169,6 @@ fn notes(
     schema: &Schema,
     survey: &Survey,
     attributes: &[usize],
-    repeats: &Repeats,
 ) -> Vec<String> {
     let spelling = |column: usize| &layout.columns[column].spelling;
     let mut notes = Vec::from_iter(source.note());
@@ -157,8 +182,11 @@ fn notes(
             Vec::from_iter(id_types).join(", ")
         ),
     });
-    if let Some([lon, lat]) = layout.position.as_ref().filter(|_| !source.has_geometry()) {
+    if let Some([lon, lat]) = layout.position.as_ref().filter(|_| source.geometries().is_none()) {
         notes.push(format!("lon is {:?} and lat is {:?}", spelling(lon.column), spelling(lat.column)));
+    }
+    if source.geometries() == Some(Geometries::Shapes) && layout.existing.is_none() {
+        notes.push(format!("the geometries are shapes, in column {:?}", layout.columns[0].name));
     }
     if layout.mark == DecimalMark::Comma {
         notes.push("numbers have decimal commas".into());
@@ -177,10 +205,16 @@ fn notes(
     if let Some((place, count)) = survey.joined {
         notes.push(format!("quotes enclose a line break in {}, first on {place}", counted(count, "row")));
     }
-    if repeats.differing > 0 {
-        let rows = counted(repeats.differing, "row");
-        notes
-            .push(format!("{rows} gave way to a later, different row with the same id: {}", repeats.example));
-    }
     notes
+}
+
+fn losses(survey: &Survey, repeats: &Repeats) -> Vec<String> {
+    let repairs = survey
+        .repaired
+        .map(|(place, count)| format!("repaired {}, first on {place}", counted(count, "invalid polygon")));
+    let superseded = (repeats.differing > 0).then(|| {
+        let rows = counted(repeats.differing, "row");
+        format!("{rows} gave way to a later, different row with the same id: {}", repeats.example)
+    });
+    repairs.into_iter().chain(superseded).collect()
 }

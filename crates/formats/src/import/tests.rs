@@ -61,6 +61,7 @@ fn plan(path: &Path, words: &str, existing: Option<&Schema>) -> Result<Plan, Imp
         lon: option("lon="),
         lat: option("lat="),
         types: types.collect(),
+        repair: words.contains("repair"),
     };
     Plan::new(path, options, existing.cloned(), &Meter(Arc::new(drop)))
 }
@@ -437,17 +438,45 @@ fn an_id_property_comes_before_the_feature_id() {
 }
 
 #[test]
+fn one_feature_that_is_no_point_makes_a_table_of_shapes() {
+    let line = r#""id":2,"geometry":{"coordinates":[[1,2,9],[3,4,8]],"type":"LineString"}"#;
+    let content = collection(&[r#""id":1,"properties":{"geom":7}"#, line, r#""id":3,"geometry":null"#]);
+    let rows = "id:int|geom_2:int|geom:geometry\n1|7|POINT(1 2)\n2||LINESTRING Z (1 2 9,3 4 8)\n3||\n";
+    assert_eq!(loaded(&content, "").rows(), rows);
+    assert_eq!(
+        loaded("id;outline\n1;POINT (1 2)\n", "outline:geometry").rows(),
+        "id:int|outline:geometry\n1|POINT(1 2)\n"
+    );
+
+    let points = Schema::points(("id", DataType::Int), []).unwrap();
+    let refusal = load_path(saved(collection(&[line])).path(), "", Some(&points)).err().unwrap();
+    assert!(refusal.contains("feature 1 (line 2): the geometry is not a point"), "{refusal}");
+
+    let bow_tie = collection(&[
+        r#""id":1,"geometry":{"type":"Polygon","coordinates":[[[0,0],[2,2],[2,0],[0,2],[0,0]]]}"#,
+    ]);
+    assert_refused(
+        &bow_tie,
+        "",
+        "feature 1 (line 2): the polygon is invalid: two edges cross at (1 1); --repair",
+    );
+    let repaired = loaded(&bow_tie, "repair");
+    assert!(repaired.rows().contains("1|MULTIPOLYGON"));
+    repaired.assert_note("repaired 1 invalid polygon, first on feature 1");
+}
+
+#[test]
 fn bad_geojson_is_refused_with_the_cause() {
     let content = collection(&[
         "\"id\":1,\n\"geometry\":null",
-        r#""geometry":{"type":"LineString","coordinates":[[1,2],[3,4]]}"#,
+        r#""geometry":{"type":"Point","coordinates":[1,2,3,4,5]}"#,
         r#""geometry":{"type":"Point","coordinates":[]}"#,
         r#""properties":{"a":1,"a":2}"#,
         r#""properties":5"#,
     ]);
     let expected = "5 rows cannot be imported, so nothing was stored:
   feature 1 (line 2): the feature has no geometry
-  feature 2 (line 4): the geometry is a \"LineString\", and only points can be imported
+  feature 2 (line 4): a point has 2 to 4 coordinates, not 5
   feature 3 (line 5): a point has 2 to 4 coordinates, not 0
   feature 4 (line 6): property \"a\" is given twice
   feature 5 (line 7): invalid type: integer `5`, expected an object of properties";

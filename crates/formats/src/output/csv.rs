@@ -11,6 +11,7 @@ pub(super) fn write_row(out: &mut impl Write, values: &[Value]) -> io::Result<()
         }
         match value {
             Value::Text(text) | Value::Json(text) => write_text(out, text)?,
+            Value::Geometry(shape) => write_text(out, &shape.to_string())?,
             // Readers skip a line with nothing on it.
             Value::Null if values.len() == 1 => write_text(out, "")?,
             other => write!(out, "{other}")?,

@@ -22,7 +22,7 @@ pub(super) fn write_object<'a>(
 
 pub(super) fn write_feature<'a>(
     out: &mut impl Write,
-    members: impl Iterator<Item = (&'a String, &'a Value)>,
+    members: impl Iterator<Item = (&'a String, &'a Value)> + Clone,
     position: Option<Point>,
     id: Option<Value>,
 ) -> io::Result<()> {
@@ -32,15 +32,18 @@ pub(super) fn write_feature<'a>(
         write_value(out, &id)?;
         out.write_all(b",")?;
     }
-    match position.map(|point| (point.lon(), point.lat())) {
-        Some((lon, lat)) => write!(out, r#""geometry":{{"type":"Point","coordinates":[{lon:?},{lat:?}]}},"#)?,
-        None => out.write_all(br#""geometry":null,"#)?,
+    let shape = members.clone().map(|(_, value)| value).find(|value| matches!(value, Value::Geometry(_)));
+    out.write_all(br#""geometry":"#)?;
+    match position.filter(|_| shape.is_none()).map(|point| (point.lon(), point.lat())) {
+        Some((lon, lat)) => write!(out, r#"{{"type":"Point","coordinates":[{lon:?},{lat:?}]}}"#)?,
+        None => write_value(out, shape.unwrap_or(&Value::Null))?,
     }
-    out.write_all(br#""properties":"#)?;
-    write_object(
-        out,
-        members.filter(|(name, _)| position.is_none() || !matches!(name.as_str(), "lon" | "lat")),
-    )?;
+    out.write_all(br#","properties":"#)?;
+    let is_geometry = |(name, value): &(&String, &Value)| match shape {
+        Some(shape) => std::ptr::eq(shape, *value),
+        None => position.is_some() && matches!(name.as_str(), "lon" | "lat"),
+    };
+    write_object(out, members.filter(|member| !is_geometry(member)))?;
     out.write_all(b"}")
 }
 
@@ -51,6 +54,7 @@ fn write_value(out: &mut impl Write, value: &Value) -> io::Result<()> {
         Value::Float(number) => Ok(serde_json::to_writer(out, number)?),
         Value::Text(text) => Ok(serde_json::to_writer(out, text)?),
         Value::Date(_) | Value::Timestamp(_) => write!(out, "\"{value}\""),
+        Value::Geometry(shape) => write!(out, "{}", shape.geojson()),
         // In valid JSON a line break can only be white space between tokens.
         Value::Json(text) => {
             text.split(['\n', '\r']).try_for_each(|line| out.write_all(line.trim().as_bytes()))

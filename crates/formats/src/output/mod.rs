@@ -92,16 +92,15 @@ impl<W: Write> RowWriter<W> {
         Self::new(format, out, names.chain(with_distance.then_some(Schema::DISTANCE_NAME)))
     }
 
-    /// Writes a value for each column. Only GeoJSON uses `position`: it is the geometry, and takes the place
-    /// of the columns `lon` and `lat`.
+    /// Writes a value for each column. In GeoJSON, the first geometry among them is the feature's. If there
+    /// is none, `position` is, and takes the place of the columns `lon` and `lat`.
     pub fn write_row(&mut self, values: &[Value], position: Option<Point>) -> io::Result<()> {
         self.write(values, position, None)
     }
 
     /// Writes a record's fields, and then its distance if it has one.
     pub fn write_record(&mut self, record: &Record) -> io::Result<()> {
-        let fields = record.fields().map(|(_, value)| value);
-        let values: Vec<_> = fields.chain(record.distance_meters().map(Value::Float)).collect();
+        let values: Vec<_> = record.values().collect();
         match self.format {
             Format::Geojson => {
                 // A feature's id is a number or a string.

@@ -10,6 +10,7 @@ use unicode_width::UnicodeWidthStr;
 const PAGE_BYTES_MAX: usize = 1 << 20;
 /// A longer value is written whole, but the other rows are not padded to match it.
 const WIDTH_MAX: usize = 100;
+const SHAPE_WIDTH: usize = 40;
 
 pub(super) struct Aligner {
     columns: Vec<Layout>,
@@ -36,7 +37,7 @@ impl Aligner {
         for (column, value) in self.columns.iter_mut().zip(values) {
             column.has_numbers |= matches!(value, Value::Int(_) | Value::Float(_) | Value::Decimal(_));
         }
-        self.hold(values.iter().map(|value| escape(&value.to_string())).collect());
+        self.hold(values.iter().map(|value| escape(&shown(value))).collect());
         if self.page_bytes >= PAGE_BYTES_MAX { self.flush(out) } else { Ok(()) }
     }
 
@@ -64,6 +65,16 @@ impl Layout {
     fn pad(&self, cell: String) -> String {
         let padding = " ".repeat(self.width.saturating_sub(cell.width()));
         if self.has_numbers { padding + &cell } else { cell + &padding }
+    }
+}
+
+/// A shape can take pages, so only its beginning is shown.
+fn shown(value: &Value) -> String {
+    match (value, value.to_string()) {
+        (Value::Geometry(shape), text) if text.len() > WIDTH_MAX => {
+            format!("{text:.SHAPE_WIDTH$}... ({} vertices)", shape.figure().len())
+        }
+        (_, text) => text,
     }
 }
 

@@ -1,7 +1,7 @@
-//! One GeoJSON point as a row.
+//! One GeoJSON feature as a row.
 //!
-//! The first two columns are the position, and the others follow as they first appear: a feature's properties,
-//! then its own `id` and any further coordinates. Values keep their text, so large integers stay exact.
+//! The position or the shape comes first, and the other columns follow as they first appear: a feature's properties,
+//! then its own `id` and a point's further coordinates. Values keep their text, so large integers stay exact.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -14,9 +14,10 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::{Kind, Row};
+use super::{Geometries, Kind, Row};
 
-pub(super) const POSITION_NAMES: [&str; 2] = ["lon", "lat"];
+/// Why a feature is no row of points.
+pub(crate) const NOT_A_POINT: &str = "the geometry is not a point, and the table is one of points";
 /// The columns for a feature's id, and for its third and fourth coordinates.
 const OWN_NAMES: [&str; 3] = ["id", "z", "m"];
 
@@ -26,7 +27,7 @@ struct Feature<'a> {
     #[serde(borrow)]
     id: Option<&'a RawValue>,
     #[serde(borrow)]
-    geometry: Option<Geometry<'a>>,
+    geometry: Option<&'a RawValue>,
     #[serde(borrow)]
     properties: Option<Properties<'a>>,
 }
@@ -51,6 +52,7 @@ struct Properties<'a>(Vec<(Text<'a>, &'a RawValue)>);
 /// The columns so far, and the fields of the latest feature.
 #[derive(Default)]
 pub(super) struct Buffer {
+    has_shapes: bool,
     names: Vec<String>,
     property_columns: HashMap<String, usize>,
     own_columns: [Option<usize>; OWN_NAMES.len()],
@@ -59,24 +61,30 @@ pub(super) struct Buffer {
 }
 
 impl Buffer {
-    pub(super) fn new() -> Self {
-        Self { names: POSITION_NAMES.map(String::from).to_vec(), ..Self::default() }
+    pub(super) fn new(geometries: Geometries) -> Self {
+        Self { has_shapes: geometries == Geometries::Shapes, names: geometries.names(), ..Self::default() }
     }
 
     pub(super) fn read(&mut self, json: &str, bytes_read: u64) -> Result<Row<'_>, InputError> {
         let Feature { id, geometry, properties } = parse(json)?;
-        let Geometry { kind: Text(kind), coordinates } =
-            geometry.ok_or_else(|| invalid!("the feature has no geometry"))?;
-        if !kind.eq_ignore_ascii_case("Point") {
-            return Err(invalid!("the geometry is a {kind:?}, and only points can be imported"));
-        }
-        if !(2..=4).contains(&coordinates.len()) {
-            return Err(invalid!("a point has 2 to 4 coordinates, not {}", coordinates.len()));
-        }
         self.text.clear();
         self.spans.clear();
-        self.set(0, coordinates[0])?;
-        self.set(1, coordinates[1])?;
+        let mut coordinates = Vec::new();
+        if self.has_shapes {
+            geometry.map_or(Ok(()), |shape| self.set(0, shape))?;
+        } else {
+            let Geometry { kind: Text(kind), coordinates: own } =
+                parse(geometry.ok_or_else(|| invalid!("the feature has no geometry"))?.get())?;
+            if !kind.eq_ignore_ascii_case("Point") {
+                return Err(invalid!("{NOT_A_POINT}"));
+            }
+            if !(2..=4).contains(&own.len()) {
+                return Err(invalid!("a point has 2 to 4 coordinates, not {}", own.len()));
+            }
+            self.set(0, own[0])?;
+            self.set(1, own[1])?;
+            coordinates = own;
+        }
         for (Text(name), value) in properties.unwrap_or_default().0 {
             let column = match self.property_columns.get(&*name) {
                 Some(&column) => column,

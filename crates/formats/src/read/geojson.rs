@@ -10,13 +10,18 @@ use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor
 use serde_json::value::RawValue;
 
 use super::feature::Buffer;
-use super::{Place, RECORD_BYTES_MAX, Visit, not_utf8, unreadable};
+use super::{Geometries, Place, RECORD_BYTES_MAX, Visit, not_utf8, unreadable};
 use crate::crs;
 
-pub(super) fn scan(input: BufReader<impl Read>, visit: &mut Visit<'_>) -> Result<(), InputError> {
+pub(super) fn scan(
+    input: BufReader<impl Read>,
+    geometries: Geometries,
+    visit: &mut Visit<'_>,
+) -> Result<(), InputError> {
     let counts = Counts::default();
     let mut parser = serde_json::Deserializer::from_reader(Counted { bytes: input.bytes(), counts: &counts });
-    let mut scanner = Scanner { visit, counts: &counts, buffer: Buffer::new(), features: 0, refusal: None };
+    let mut scanner =
+        Scanner { visit, counts: &counts, buffer: Buffer::new(geometries), features: 0, refusal: None };
     let parsed = parser.deserialize_map(Document(&mut scanner));
     match (scanner.refusal, parsed) {
         (Some(refusal), _) => Err(refusal),

@@ -15,8 +15,9 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::SystemTime;
 
-use ninecell_model::{InputError, invalid};
+use ninecell_model::{InputError, Schema, invalid};
 
+pub(crate) use self::feature::NOT_A_POINT;
 use crate::BYTE_ORDER_MARK;
 
 /// The format, the delimiter and the header are found in this much of a file.
@@ -81,7 +82,25 @@ pub(crate) struct Source {
 
 enum Syntax {
     Delimited(delimited::Dialect),
-    GeoJson,
+    GeoJson(Geometries),
+}
+
+/// How the geometries of a format that has its own are read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Geometries {
+    /// As a longitude and a latitude, in the first two columns.
+    Points,
+    /// As text, in the first column.
+    Shapes,
+}
+
+impl Geometries {
+    fn names(self) -> Vec<String> {
+        match self {
+            Self::Points => vec!["lon".into(), "lat".into()],
+            Self::Shapes => vec![Schema::GEOMETRY_NAME.into()],
+        }
+    }
 }
 
 impl Row<'_> {
@@ -101,7 +120,11 @@ impl Row<'_> {
 
 impl Source {
     /// Finds the format from the content. `is_header` tells a header from a title above it.
-    pub(crate) fn open(path: &Path, is_header: impl Fn(&[String]) -> bool) -> Result<Self, InputError> {
+    pub(crate) fn open(
+        path: &Path,
+        geometries: Geometries,
+        is_header: impl Fn(&[String]) -> bool,
+    ) -> Result<Self, InputError> {
         let cannot_open = |error| invalid!("cannot open {path:?}: {error}");
         // Opening a pipe could wait for ever, so this is asked first.
         match path.metadata().map_err(cannot_open)?.file_type() {
@@ -126,7 +149,7 @@ impl Source {
                 ));
             }
             [b'<', b'?', ..] => return Err(invalid!("the file is XML; import reads CSV, TSV and GeoJSON")),
-            [b'{', ..] => Syntax::GeoJson,
+            [b'{', ..] => Syntax::GeoJson(geometries),
             [b'/' | b'`' | b'#', ..] if memchr::memmem::find(text, br#""geometry":"#).is_some() => {
                 return Err(invalid!(
                     "the GeoJSON begins with a comment or a code fence, which JSON does not allow"
@@ -144,9 +167,9 @@ impl Source {
         self.stamp.0
     }
 
-    /// Whether the format has positions of its own. They are then the first two columns.
-    pub(crate) fn has_geometry(&self) -> bool {
-        matches!(self.syntax, Syntax::GeoJson)
+    /// How the format's own geometries are read, if it has any.
+    pub(crate) fn geometries(&self) -> Option<Geometries> {
+        if let Syntax::GeoJson(geometries) = self.syntax { Some(geometries) } else { None }
     }
 
     pub(crate) fn is_comma_separated(&self) -> bool {
@@ -157,8 +180,8 @@ impl Source {
     pub(crate) fn names(&self) -> Vec<String> {
         match &self.syntax {
             Syntax::Delimited(dialect) => dialect.names.clone(),
-            Syntax::GeoJson => {
-                let mut names = feature::POSITION_NAMES.map(String::from).to_vec();
+            Syntax::GeoJson(geometries) => {
+                let mut names = geometries.names();
                 self.peek(1, |row| names = row.names.to_vec());
                 names
             }
@@ -169,7 +192,7 @@ impl Source {
     pub(crate) fn note(&self) -> Option<String> {
         match &self.syntax {
             Syntax::Delimited(dialect) => dialect.note(),
-            Syntax::GeoJson => None,
+            Syntax::GeoJson(_) => None,
         }
     }
 
@@ -188,7 +211,7 @@ impl Source {
         input.seek(SeekFrom::Start(self.start)).map_err(unreadable)?;
         let scanned = match &self.syntax {
             Syntax::Delimited(dialect) => dialect.scan(input, visit),
-            Syntax::GeoJson => geojson::scan(input, visit),
+            &Syntax::GeoJson(geometries) => geojson::scan(input, geometries, visit),
         };
         self.check_unchanged().and(scanned)
     }

@@ -4,6 +4,8 @@ mod areas;
 mod cells;
 mod conformance;
 mod distances;
+mod jts;
+mod shapes;
 
 use fastrand::Rng;
 

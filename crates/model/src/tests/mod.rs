@@ -61,6 +61,7 @@ fn value(rng: &mut Rng, data_type: DataType, spread: u32) -> Value {
         DataType::Timestamp => {
             Value::Timestamp(number.clamp(-62_167_219_200_000_000, 253_402_300_799_999_999))
         }
+        DataType::Geometry => data_type.parse(&format!("LINESTRING(0 0, 1 {})", number % 90)).unwrap(),
         DataType::Json => Value::Json(format!("{{\"n\": [{number}]}}")),
     }
 }

@@ -16,7 +16,7 @@ pub(crate) type Aggregates = Vec<(Option<Aggregate>, Expr)>;
 
 /// The ids that no column of the table has, in order.
 pub(crate) fn spare_columns(schema: &Schema) -> impl Iterator<Item = ColumnId> {
-    (0..ColumnId::DISTANCE.0).map(ColumnId).filter(|&id| schema.get(id).is_none())
+    (0..ColumnId::END.0).map(ColumnId).filter(|&id| schema.get(id).is_none())
 }
 
 impl Binder<'_> {
@@ -46,7 +46,9 @@ impl Binder<'_> {
         self.clause = None;
         let gives = match (function, value.data_type) {
             (Aggregate::Count, _) if !is_distinct => DataType::Int,
-            (_, DataType::Json) => return Err(invalid!("{name} cannot use {value}; cast it to text")),
+            (_, DataType::Json | DataType::Geometry) => {
+                return Err(invalid!("{name} cannot use {value}; cast it to text"));
+            }
             (Aggregate::Count, _) => DataType::Int,
             (Aggregate::Sum, _) if is_distinct => {
                 return Err(unsupported(format_args!("{name}(DISTINCT ...)")));

@@ -2,20 +2,23 @@
 
 use ninecell_model::expr::{Arithmetic, Comparison, Function, Op};
 use ninecell_model::{ColumnId, DataType, InputError, Schema, Value, codec, invalid, same_name};
-use sqlparser::ast::{
-    self, BinaryOperator, CastKind, Expr as Sql, Ident, InTarget, TypedString, UnaryOperator,
-};
+use sqlparser::ast::{self, BinaryOperator, CastKind, Expr as Sql, InTarget, TypedString, UnaryOperator};
 
 use super::aggregate::Aggregates;
 use super::functions::{cast, concat, instant};
 use super::limits::REPEATED_BYTES_MAX;
+use super::names::Joined;
+use super::spatial::distance;
 use super::term::{Term, excerpt};
 use super::{interval, literal, unsupported};
 
 pub(crate) struct Binder<'s> {
-    pub(super) schema: &'s Schema,
+    pub(crate) schema: &'s Schema,
     /// The name that may qualify a column.
-    table: Option<&'s str>,
+    pub(super) table: Option<&'s str>,
+    pub(crate) joined: Option<Joined>,
+    /// Whether the condition of a join gives each point to one zone only.
+    pub(crate) pairs_once: bool,
     /// The columns for which an update brings values, which its condition calls `new.column`.
     pub(super) incoming: Option<&'s [ColumnId]>,
     repeated_bytes: usize,
@@ -29,30 +32,13 @@ impl<'s> Binder<'s> {
         Self {
             schema,
             table,
+            joined: None,
+            pairs_once: false,
             incoming: None,
             repeated_bytes: 0,
             clause: Some("a filter"),
             aggregates: Aggregates::default(),
         }
-    }
-
-    /// Checks the name in `table.column` or `table.*`.
-    pub(crate) fn check_qualifier(&self, name: &Ident) -> Result<(), InputError> {
-        match self.table {
-            Some(table) if !same_name(table, &name.value) => Err(invalid!(
-                "the query calls its table {table:?}, not {:?}; a column with a dot in its name takes double quotes",
-                excerpt(&name.value)
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    fn column<'a>(&self, name: &Ident, tree: &'a Sql) -> Result<Term<'a>, InputError> {
-        let column = self.schema.find(&name.value).map_err(|unknown| match name.quote_style {
-            Some('"') => invalid!("{unknown}; text takes single quotes: '{:.60}'", name.value),
-            _ => unknown,
-        })?;
-        Ok(Term::new(Op::Column(column.id), column.data_type, tree))
     }
 
     /// Chains lean left and may be long, so first operands are followed in a loop. Only the others
@@ -73,7 +59,7 @@ impl<'s> Binder<'s> {
 
     fn leaf<'a>(&mut self, tree: &'a Sql) -> Result<Term<'a>, InputError> {
         let value = match tree {
-            Sql::Identifier(name) => return self.column(name, tree),
+            Sql::Identifier(name) => return self.column(None, name, tree),
             Sql::CompoundIdentifier(names)
                 if let (Some(incoming), [row, name]) = (self.incoming, &names[..])
                     && same_name(&row.value, "new") =>
@@ -88,8 +74,7 @@ impl<'s> Binder<'s> {
                 return Ok(Term::new(Op::Column(column.id.incoming()), column.data_type, tree));
             }
             Sql::CompoundIdentifier(names) if names.len() == 2 && self.table.is_some() => {
-                self.check_qualifier(&names[0])?;
-                return self.column(&names[1], tree);
+                return self.column(Some(&names[0]), &names[1], tree);
             }
             Sql::Value(value) => match &value.value {
                 ast::Value::Null => Value::Null,
@@ -230,6 +215,7 @@ fn binary<'a>(left: Term<'a>, op: &BinaryOperator, right: Term<'a>) -> Result<Te
         BinaryOperator::Multiply => left.calculate(Arithmetic::Multiply, right),
         BinaryOperator::Divide => left.calculate(Arithmetic::Divide, right),
         BinaryOperator::Modulo => left.calculate(Arithmetic::Remainder, right),
+        BinaryOperator::LtDashGt => distance(left, right),
         BinaryOperator::StringConcat => concat(left, right),
         _ => Err(unsupported(format_args!("the operator {op}"))),
     }

@@ -14,7 +14,7 @@ use super::operand::{DAY_MICROSECONDS, Operand, factor, failed, malformed};
 
 pub(super) fn comparable(left: DataType, right: DataType) -> bool {
     match (left, right) {
-        (DataType::Json, _) => false,
+        _ if left.is_unordered() => false,
         (DataType::Date | DataType::Timestamp, DataType::Date | DataType::Timestamp) => true,
         _ => left == right || is_number(left) && is_number(right),
     }
@@ -74,7 +74,7 @@ pub(super) fn member(value: &Value) -> Option<i128> {
         Value::Float(number) => Some(float_member(number)),
         Value::Decimal(decimal) => Some(decimal.units),
         Value::Date(days) => Some(days.into()),
-        Value::Null | Value::Text(_) | Value::Json(_) => None,
+        Value::Null | Value::Text(_) | Value::Json(_) | Value::Geometry(_) => None,
     }
 }
 

@@ -11,7 +11,7 @@ use super::bind::{Binder, refusal};
 use super::cast::read_number;
 use super::operand::scale;
 use super::term::{Term, excerpt};
-use super::{calendar, unsupported};
+use super::{calendar, spatial, unsupported};
 
 /// Each function with no syntax of its own, and the arguments that it takes.
 const FUNCTIONS: [(&str, &str); 11] = [
@@ -78,7 +78,9 @@ impl Binder<'_> {
                 if let Some(term) = self.aggregate(&name, call, tree)? {
                     return Ok(term);
                 }
-                let Some((_, takes)) = FUNCTIONS.iter().find(|(known, _)| *known == name) else {
+                let Some((_, takes)) =
+                    FUNCTIONS.iter().chain(&spatial::FUNCTIONS).find(|(known, _)| *known == name)
+                else {
                     return Err(unsupported(format_args!("the function {name:.60}")));
                 };
                 let misuse = || invalid!("{name} takes {takes}, unlike {}", excerpt(tree));
@@ -135,7 +137,7 @@ impl Binder<'_> {
                     instant(value, name)?.call(Function::Truncate(period), DataType::Timestamp)
                 }
             }
-            _ => return Ok(None),
+            _ => return self.spatial(name, arguments),
         }))
     }
 }
@@ -265,6 +267,12 @@ pub(super) fn cast<'a>(value: Term<'a>, name: &ast::DataType) -> Result<Term<'a>
                     if with.is_empty() && custom.to_string().eq_ignore_ascii_case("timestamptz") =>
                 {
                     DataType::Timestamp
+                }
+                Name::Custom(custom, with)
+                    if with.is_empty()
+                        && matches!(&*custom.to_string().to_lowercase(), "geometry" | "geography") =>
+                {
+                    DataType::Geometry
                 }
                 Name::JSON => DataType::Json,
                 _ => return Err(unsupported(format_args!("the type {}", excerpt(name)))),

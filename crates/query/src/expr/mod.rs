@@ -5,7 +5,7 @@
 //!
 //! The rules are PostgreSQL's, with these liberties. Text sorts by its bytes. A decimal has a fixed number
 //! of places, a quotient too. An int and a float compare exactly. The left side of `AND` or `OR` always
-//! guards the right side. JSON cannot be compared, and `LIKE` sees its text.
+//! guards the right side. JSON and geometries cannot be compared, and `LIKE` sees the text of JSON.
 
 mod aggregate;
 mod arithmetic;
@@ -14,14 +14,18 @@ mod calendar;
 mod cast;
 mod choice;
 mod compare;
+mod conditions;
 mod functions;
+mod geometry;
 mod interval;
 mod like;
 mod limits;
 mod literal;
+mod names;
 pub(crate) mod operand;
 mod program;
 mod rounding;
+mod spatial;
 pub(crate) mod syntax;
 mod term;
 #[cfg(test)]
@@ -35,18 +39,20 @@ use sqlparser::parser::Parser;
 
 pub(crate) use aggregate::{Aggregates, spare_columns};
 pub(crate) use bind::Binder;
+pub(crate) use conditions::{all_of, conditions};
+pub(crate) use names::{Joined, Output, place_of};
 pub(crate) use program::{Program, check_steps};
 pub(crate) use term::excerpt;
 
 /// Reads a condition in SQL expression syntax.
 pub fn parse_filter(text: &str, schema: &Schema) -> Result<Expr, InputError> {
-    let tree = syntax::Tokens::new(text, "filter")?.parse(schema, Parser::parse_expr)?;
+    let tree = syntax::Tokens::new(text, "filter")?.parse(&[schema], Parser::parse_expr)?;
     Binder::new(schema, None).bind(&tree)?.condition()?.finish()
 }
 
 /// Reads the condition of an update that sets the columns `incoming`, whose new values it may call `new.column`.
 pub fn parse_condition(text: &str, schema: &Schema, incoming: &[ColumnId]) -> Result<Expr, InputError> {
-    let tree = syntax::Tokens::new(text, "condition")?.parse(schema, Parser::parse_expr)?;
+    let tree = syntax::Tokens::new(text, "condition")?.parse(&[schema], Parser::parse_expr)?;
     let mut binder = Binder::new(schema, None);
     binder.incoming = Some(incoming);
     binder.bind(&tree)?.condition()?.finish()

@@ -64,6 +64,7 @@ impl Operand {
             ArrowType::Utf8 => DataType::Text,
             ArrowType::Date32 => DataType::Date,
             ArrowType::Timestamp(TimeUnit::Microsecond, None) => DataType::Timestamp,
+            ArrowType::Binary => DataType::Geometry,
             _ => return Err(malformed("it reads a system column")),
         })
     }
@@ -73,11 +74,14 @@ impl Operand {
         Self { array: Arc::new(array), is_scalar: self.is_scalar }
     }
 
-    /// The bytes of text in `rows` rows.
+    /// The bytes of text or of geometries in `rows` rows.
     pub(super) fn text_bytes(&self, rows: usize) -> usize {
-        let Some(texts) = self.array.as_string_opt::<i32>() else { return 0 };
-        let offsets = texts.value_offsets();
-        (offsets[texts.len()] - offsets[0]) as usize * if self.is_scalar { rows } else { 1 }
+        let offsets = match self.array.data_type() {
+            ArrowType::Utf8 => self.array.as_string::<i32>().value_offsets(),
+            ArrowType::Binary => self.array.as_binary::<i32>().value_offsets(),
+            _ => return 0,
+        };
+        (offsets[self.array.len()] - offsets[0]) as usize * if self.is_scalar { rows } else { 1 }
     }
 
     /// One value for each row.

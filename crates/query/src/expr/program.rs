@@ -13,8 +13,8 @@ use arrow_buffer::BooleanBuffer;
 use arrow_select::nullif::nullif;
 use arrow_select::zip::zip;
 use foldhash::HashMap;
-use ninecell_model::expr::{Expr, Function, Op};
-use ninecell_model::{Batch, DataType, InputError, Value, codec, invalid, value_at};
+use ninecell_model::expr::{Expr, Function, Op, Spatial};
+use ninecell_model::{Batch, ColumnId, DataType, InputError, Value, codec, invalid, value_at};
 use smallvec::SmallVec;
 
 use super::arithmetic::calculate;
@@ -22,7 +22,7 @@ use super::compare::{compare, look_up};
 use super::like::like;
 use super::limits::STEPS_MAX;
 use super::operand::{Operand, as_condition, check_held, failed, malformed, rows_with};
-use super::{calendar, cast, rounding, text};
+use super::{calendar, cast, geometry, rounding, text};
 
 /// Steps are named by their places in the program.
 type Operands = SmallVec<[usize; 3]>;
@@ -123,6 +123,7 @@ impl Program {
     /// About the work of one row.
     pub(crate) fn work(&self) -> usize {
         let work = |step: &Step| match step.op {
+            Op::Call(Function::Spatial(Spatial::Relates(_) | Spatial::Distance | Spatial::IsNear)) => 200,
             Op::Call(_) => 16,
             Op::Like { .. } | Op::In(..) | Op::Choose => 4,
             _ => 1,
@@ -145,6 +146,8 @@ impl Program {
             let operands: SmallVec<[&Operand; 3]> = step.operands.iter().map(|&used| value(used)).collect();
             let result = match (&step.constant, &step.op) {
                 (Some(constant), _) => (constant.clone(), 0),
+                // Its bytes would pass for a geometry.
+                (_, Op::Column(ColumnId::TAIL)) => return Err(malformed("it reads a system column")),
                 (_, Op::Column(id)) => {
                     let array =
                         rows.get(*id).ok_or_else(|| malformed(format_args!("there is no column {id}")))?;
@@ -222,6 +225,9 @@ fn apply_skipping(op: &Op, operands: &[&Operand], skipped: &BooleanArray) -> Res
 }
 
 fn apply(op: &Op, operands: &[&Operand], rows: usize) -> Result<ArrayRef, InputError> {
+    if let Op::Call(Function::Spatial(function)) = op {
+        return geometry::call(*function, operands, rows);
+    }
     // A kernel of two operands takes one constant at most, and the others take none as their first.
     let takes_constant = matches!(op, Op::Compare(_) | Op::Arithmetic(_)) && !operands[1].is_scalar;
     let first =
@@ -269,5 +275,6 @@ fn call(function: Function, first: &Operand, others: &[&Operand]) -> Result<Arra
         Function::Length => text::length(&first.array),
         Function::Substring => text::substring(&first.array, &other(0)?, &other(1)?),
         Function::Concat => text::concat(&first.array, &other(0)?),
+        Function::Spatial(_) => unreachable!("it takes its constants as they are"),
     }
 }

@@ -28,11 +28,11 @@ const RESERVED: [Keyword; 12] = [
 ];
 
 /// The words that an operand follows.
-const BEFORE_OPERAND: [Keyword; 18] = {
+const BEFORE_OPERAND: [Keyword; 19] = {
     use Keyword::*;
     [
         SELECT, DISTINCT, ALL, WHERE, BY, HAVING, AND, OR, NOT, BETWEEN, LIKE, ILIKE, CASE, WHEN, THEN, ELSE,
-        FROM, FOR,
+        FROM, FOR, ON,
     ]
 };
 
@@ -56,6 +56,11 @@ impl Dialect for Standard {
     }
 
     fn supports_filter_during_aggregation(&self) -> bool {
+        true
+    }
+
+    /// This brings the operator `<->`.
+    fn supports_geometric_types(&self) -> bool {
         true
     }
 
@@ -94,11 +99,11 @@ impl Tokens {
     /// Applies `read`, which must take all of the text.
     pub(crate) fn parse<T>(
         mut self,
-        schema: &Schema,
+        schemas: &[&Schema],
         read: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>,
     ) -> Result<T, InputError> {
         let subject = self.subject;
-        free_names(&mut self.list, schema);
+        free_names(&mut self.list, schemas);
         let operators = count_operators(&self.list);
         if operators > OPERATORS_MAX {
             return Err(invalid!(
@@ -122,7 +127,7 @@ pub(crate) fn keyword(token: &Token) -> Keyword {
 
 /// SQL has a thousand keywords, and files have columns named `interval`, `end` and `user`. Such a word is
 /// a name where an operand belongs, and keeps its meaning elsewhere, as in `ORDER BY desc DESC`.
-fn free_names(tokens: &mut [TokenWithSpan], schema: &Schema) {
+fn free_names(tokens: &mut [TokenWithSpan], schemas: &[&Schema]) {
     let aliases = tokens.windows(2).filter(|pair| keyword(&pair[0].token) == Keyword::AS);
     let aliases: BTreeSet<_> = aliases.map(|pair| keyword(&pair[1].token)).collect();
     for place in 0..tokens.len() {
@@ -147,7 +152,10 @@ fn free_names(tokens: &mut [TokenWithSpan], schema: &Schema) {
             && !RESERVED.contains(&word.keyword)
             && (*after == Token::Period
                 || aliases.contains(&word.keyword)
-                || schema.columns().iter().any(|column| same_name(&column.name, &word.value)));
+                || schemas
+                    .iter()
+                    .flat_map(|schema| schema.columns())
+                    .any(|column| same_name(&column.name, &word.value)));
         if is_name && let Token::Word(word) = &mut tokens[place].token {
             word.keyword = Keyword::NoKeyword;
         }

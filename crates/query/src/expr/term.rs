@@ -253,6 +253,7 @@ impl<'a> Term<'a> {
     fn hint(&self, other: &Self) -> Option<String> {
         Some(match (self.data_type, other.literal()) {
             (DataType::Json, _) => "; JSON takes only IS NULL and LIKE".into(),
+            (DataType::Geometry, _) => "; use ST_Intersects, or compare their ST_AsText".into(),
             (DataType::Bool, Some(_)) => "; write TRUE or FALSE".into(),
             (DataType::Text, Some(_)) if is_number(other.data_type) => {
                 format!("; quote it: '{}'", excerpt(other.source))

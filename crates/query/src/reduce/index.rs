@@ -112,6 +112,7 @@ fn codes(key: &ArrayRef, rows: &[u32]) -> Vec<u64> {
         ArrowType::Decimal128(..) => each(key.as_primitive::<Decimal128Type>().values(), rows, |units| {
             units.try_into().map_or(LONG, signed)
         }),
+        ArrowType::Binary => vec![LONG; rows.len()],
         _ => {
             let texts = key.as_string::<i32>();
             let (offsets, bytes) = (texts.value_offsets(), texts.value_data());
@@ -146,6 +147,8 @@ fn spell(key: &ArrayRef, row: usize, bytes: &mut Vec<u8>) {
         ArrowType::Decimal128(..) => {
             bytes.extend(key.as_primitive::<Decimal128Type>().value(row).to_le_bytes())
         }
+        // A geometry begins with its own size.
+        ArrowType::Binary => bytes.extend_from_slice(key.as_binary::<i32>().value(row)),
         _ => {
             bytes.extend_from_slice(key.as_string::<i32>().value(row).as_bytes());
             // UTF-8 never has this byte.

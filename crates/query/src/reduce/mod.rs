@@ -9,10 +9,12 @@ mod groups;
 mod index;
 mod sorter;
 
+use std::borrow::Cow;
+
 use arrow_array::{ArrayRef, new_empty_array};
-use ninecell_model::limits::COLUMNS_MAX;
+use ninecell_model::limits::{COLUMNS_MAX, ROW_BYTES_MAX, SHAPE_BYTES_MAX, STEP_BYTES_MAX};
 use ninecell_model::reduction::Reduction;
-use ninecell_model::{Batch, ColumnId, InputError, Schema, invalid};
+use ninecell_model::{Batch, Column, ColumnId, DataType, InputError, Schema, invalid};
 
 pub(crate) use accumulator::Kind;
 pub(crate) use groups::Groups;
@@ -28,6 +30,8 @@ const ROW_WORK: usize = 4;
 pub(crate) struct Reducer {
     reads: Vec<ColumnId>,
     state: State,
+    /// Whether it may keep shapes, of which a few can fill a reply.
+    keeps_shapes: bool,
 }
 
 enum State {
@@ -37,11 +41,11 @@ enum State {
 }
 
 impl Reducer {
-    /// Checks that `reduction` suits a table of this schema. A sort sends `columns`.
+    /// Checks that `reduction` suits rows that have the `known` columns. A sort sends `columns`.
     pub(crate) fn new(
         reduction: &Reduction,
         columns: &[ColumnId],
-        schema: &Schema,
+        known: &[Column],
     ) -> Result<Self, InputError> {
         let width = reduction.exprs().count();
         if width > COLUMNS_MAX {
@@ -51,7 +55,7 @@ impl Reducer {
             reduction.exprs().flat_map(|expr| expr.columns()).chain(columns.iter().copied()).collect();
         reads.sort_unstable();
         reads.dedup();
-        let sample = no_rows(schema, &reads)?;
+        let sample = no_rows(known, &reads)?;
         let state = match reduction {
             Reduction::Groups { keys, aggregates } => {
                 let program = Program::new(reduction.exprs())?;
@@ -63,7 +67,22 @@ impl Reducer {
                 State::Top(Sorter::new(order, *rows, &sample)?, columns.to_vec())
             }
         };
-        Ok(Self { reads, state })
+        let is_shape = |array: &ArrayRef| *array.data_type() == DataType::Geometry.arrow();
+        let keeps_shapes = sample.columns().iter().any(|(_, array)| is_shape(array))
+            && match &state {
+                State::Groups(program, _) => program.run(&sample, None)?.iter().any(is_shape),
+                State::Top(_, columns) => columns.iter().any(|&id| is_shape(sample.array(id))),
+            };
+        Ok(Self { reads, state, keeps_shapes })
+    }
+
+    /// The most rows to add at once. The first step is short, as the size of the rows is not known yet.
+    pub(crate) fn step_rows(&self, examined: usize) -> usize {
+        if self.keeps_shapes {
+            STEP_BYTES_MAX / SHAPE_BYTES_MAX
+        } else {
+            STEP_BYTES_MAX / ROW_BYTES_MAX + 64 * examined
+        }
     }
 
     /// The columns that [`add`](Self::add) needs.
@@ -107,9 +126,24 @@ impl Reducer {
     }
 }
 
-/// An empty batch with these columns of the table.
-pub(crate) fn no_rows(schema: &Schema, columns: &[ColumnId]) -> Result<Batch, InputError> {
-    let arrays = columns.iter().map(|&id| Some((id, new_empty_array(&schema.get(id)?.data_type.arrow()))));
+/// The columns that a reduction of a table's rows can read.
+pub(crate) fn columns_with_zone(schema: &Schema, has_zones: bool) -> Cow<'_, [Column]> {
+    let mut columns = Cow::from(schema.columns());
+    if has_zones {
+        columns.to_mut().push(Column { id: ColumnId::ZONE, name: "zone".into(), data_type: DataType::Int });
+    }
+    columns
+}
+
+/// One of some columns that are in the order of their ids.
+pub(crate) fn column_of(known: &[Column], id: ColumnId) -> Option<&Column> {
+    known.binary_search_by_key(&id, |column| column.id).ok().map(|place| &known[place])
+}
+
+/// An empty batch with some of the `known` columns.
+pub(crate) fn no_rows(known: &[Column], columns: &[ColumnId]) -> Result<Batch, InputError> {
+    let arrays =
+        columns.iter().map(|&id| Some((id, new_empty_array(&column_of(known, id)?.data_type.arrow()))));
     let arrays = arrays
         .collect::<Option<_>>()
         .ok_or_else(|| invalid!("the query names columns that the table does not have"))?;

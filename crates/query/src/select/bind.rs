@@ -3,14 +3,14 @@
 use ninecell_model::expr::{Expr, Op};
 use ninecell_model::limits::COLUMNS_MAX;
 use ninecell_model::reduction::SortKey;
-use ninecell_model::{DataType, InputError, Schema, Value, invalid, same_name};
+use ninecell_model::{ColumnId, DataType, InputError, Value, invalid, same_name};
 use sqlparser::ast::{
     self, Expr as Sql, ObjectNamePart, OrderByExpr, OrderByOptions, OrderBySort, SelectItem,
     SelectItemQualifiedWildcardKind, WildcardAdditionalOptions,
 };
 
 use super::clauses::Clauses;
-use crate::expr::{Aggregates, Binder, excerpt, unsupported};
+use crate::expr::{Aggregates, Binder, Output, excerpt, unsupported};
 
 pub(super) struct Bound {
     pub(super) outputs: Vec<Output>,
@@ -24,15 +24,7 @@ pub(super) struct Bound {
     pub(super) offset: u64,
 }
 
-#[derive(Clone)]
-pub(super) struct Output {
-    pub(super) name: String,
-    pub(super) value: Expr,
-    pub(super) data_type: DataType,
-}
-
-pub(super) fn bind(clauses: &Clauses<'_>, table: &str, schema: &Schema) -> Result<Bound, InputError> {
-    let mut binder = Binder::new(schema, Some(table));
+pub(super) fn bind(clauses: &Clauses<'_>, mut binder: Binder<'_>) -> Result<Bound, InputError> {
     check_width(clauses.groups.len().max(clauses.order.len()))?;
     binder.clause = Some("WHERE");
     let filter = clauses.filter.map(|filter| binder.bind(filter)?.condition()?.finish()).transpose()?;
@@ -42,7 +34,7 @@ pub(super) fn bind(clauses: &Clauses<'_>, table: &str, schema: &Schema) -> Resul
     binder.clause = None;
     let mut outputs = Vec::new();
     for item in clauses.items {
-        outputs.extend(expand(&mut binder, item, schema)?);
+        outputs.extend(expand(&mut binder, item)?);
         check_width(outputs.len())?;
     }
     let having = clauses.having.map(|having| binder.bind(having)?.condition()?.finish()).transpose()?;
@@ -66,9 +58,9 @@ pub(super) fn bind(clauses: &Clauses<'_>, table: &str, schema: &Schema) -> Resul
     binder.clause = Some("GROUP BY");
     let keys = clauses.groups.iter().map(|key| {
         // Here a column comes before an output of the same name, and in ORDER BY after it.
-        let is_column = matches!(key, Sql::Identifier(name) if schema.find(&name.value).is_ok());
+        let is_column = matches!(key, Sql::Identifier(name) if binder.spelling(&name.value).is_some());
         let key = reference(&mut binder, key, if is_column { &[] } else { &outputs }, "GROUP BY")?;
-        match key.value.columns().iter().all(|&id| schema.get(id).is_some()) {
+        match key.value.columns().iter().all(|&id| id >= ColumnId::END || binder.schema.get(id).is_some()) {
             true => comparable(key, "GROUP BY"),
             false => Err(invalid!("the aggregate {:?} cannot be used in GROUP BY", key.name)),
         }
@@ -104,36 +96,31 @@ fn output(binder: &mut Binder<'_>, tree: &Sql, name: String) -> Result<Output, I
     Ok(Output { name, data_type: term.data_type, value: term.finish()? })
 }
 
-fn expand(binder: &mut Binder<'_>, item: &SelectItem, schema: &Schema) -> Result<Vec<Output>, InputError> {
-    let options = match item {
-        SelectItem::UnnamedExpr(tree) => return Ok(vec![output(binder, tree, name_of(tree, schema))?]),
+fn expand(binder: &mut Binder<'_>, item: &SelectItem) -> Result<Vec<Output>, InputError> {
+    let (table, options) = match item {
+        SelectItem::UnnamedExpr(tree) => {
+            let name = name_of(tree, binder);
+            return Ok(vec![output(binder, tree, name)?]);
+        }
         SelectItem::ExprWithAlias { expr, alias } => {
             return Ok(vec![output(binder, expr, alias.value.clone())?]);
         }
-        SelectItem::Wildcard(options) => Some(options),
-        SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
-            match &name.0[..] {
-                [ObjectNamePart::Identifier(table)] => {
-                    binder.check_qualifier(table).map(|()| Some(options))?
-                }
-                _ => None,
-            }
+        SelectItem::Wildcard(options) => (None, options),
+        SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options)
+            if let [ObjectNamePart::Identifier(table)] = &name.0[..] =>
+        {
+            (Some(table), options)
         }
-        _ => None,
+        _ => return Err(unsupported(excerpt(item))),
     };
-    if options != Some(&WildcardAdditionalOptions::default()) {
+    if *options != WildcardAdditionalOptions::default() {
         return Err(unsupported(excerpt(item)));
     }
-    let columns = schema.columns().iter().map(|column| Output {
-        name: column.name.clone(),
-        value: Expr::new(vec![Op::Column(column.id)]),
-        data_type: column.data_type,
-    });
-    Ok(columns.collect())
+    binder.everything(table)
 }
 
 /// A column keeps its name, a function gives its own, and anything else is named by its text.
-fn name_of(tree: &Sql, schema: &Schema) -> String {
+fn name_of(tree: &Sql, binder: &Binder<'_>) -> String {
     let mut inner = tree;
     while let Sql::Nested(operand) | Sql::Cast { expr: operand, .. } = inner {
         inner = operand;
@@ -144,8 +131,7 @@ fn name_of(tree: &Sql, schema: &Schema) -> String {
         Sql::Function(call) => return call.name.to_string().to_lowercase(),
         _ => None,
     };
-    name.and_then(|name| schema.find(&name.value).ok())
-        .map_or_else(|| excerpt(tree), |column| column.name.clone())
+    name.map_or_else(|| excerpt(tree), |name| binder.spelling(&name.value).unwrap_or(&name.value).into())
 }
 
 /// Binds an expression, or the name or the position of one of `outputs`.
@@ -190,6 +176,10 @@ fn comparable(output: Output, clause: &str) -> Result<Expr, InputError> {
         DataType::Json => {
             Err(invalid!("{clause} cannot compare the JSON in {:?}; cast it to text", output.name))
         }
+        DataType::Geometry if clause == "ORDER BY" => Err(invalid!(
+            "the geometry {:?} has no order; sort by a distance, as in geom <-> ST_Point(LON, LAT)",
+            output.name
+        )),
         _ => Ok(output.value),
     }
 }

@@ -3,16 +3,18 @@
 
 use ninecell_model::InputError;
 use sqlparser::ast::{
-    Distinct, Expr as Sql, GroupByExpr, LimitClause, OrderBy, OrderByExpr, OrderByKind, Query, Select,
-    SelectFlavor, SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins,
+    Distinct, Expr as Sql, GroupByExpr, JoinConstraint, JoinOperator, LimitClause, OrderBy, OrderByExpr,
+    OrderByKind, Query, Select, SelectFlavor, SelectItem, SetExpr, TableAlias, TableFactor, TableWithJoins,
 };
 
 use crate::expr::{excerpt, unsupported};
 
+#[derive(Default)]
 pub(super) struct Clauses<'a> {
     pub(super) is_distinct: bool,
     pub(super) items: &'a [SelectItem],
     pub(super) alias: Option<&'a str>,
+    pub(super) join: Option<JoinClause<'a>>,
     pub(super) filter: Option<&'a Sql>,
     pub(super) groups: &'a [Sql],
     pub(super) having: Option<&'a Sql>,
@@ -21,7 +23,17 @@ pub(super) struct Clauses<'a> {
     pub(super) offset: Option<&'a Sql>,
 }
 
-fn refuse<const N: usize>(clauses: [(bool, &str); N]) -> Result<(), InputError> {
+/// The second item of `FROM`.
+pub(super) struct JoinClause<'a> {
+    pub(super) alias: Option<&'a str>,
+    /// It is a table unless it has this.
+    pub(super) lateral: Option<&'a Query>,
+    pub(super) on: Option<&'a Sql>,
+    /// Whether the rows of the first and of the second item are kept if they have no partner.
+    pub(super) keeps: [bool; 2],
+}
+
+pub(super) fn refuse<const N: usize>(clauses: [(bool, &str); N]) -> Result<(), InputError> {
     clauses.iter().find(|(is_present, _)| *is_present).map_or(Ok(()), |(_, name)| Err(unsupported(name)))
 }
 
@@ -116,10 +128,12 @@ impl<'a> Clauses<'a> {
             GroupByExpr::Expressions(keys, modifiers) if modifiers.is_empty() => keys,
             other => return Err(unsupported(excerpt(other))),
         };
+        let (first, join) = items(from)?;
         Ok(Self {
             is_distinct: *distinct == Some(Distinct::Distinct),
             items: projection,
-            alias: alias(from)?,
+            alias: alias(first)?,
+            join,
             filter: selection.as_ref(),
             groups,
             having: having.as_ref(),
@@ -130,11 +144,52 @@ impl<'a> Clauses<'a> {
     }
 }
 
-fn alias(from: &[TableWithJoins]) -> Result<Option<&str>, InputError> {
-    let table = match from {
-        [TableWithJoins { relation, joins }] if joins.is_empty() => relation,
-        _ => return Err(unsupported("a JOIN of tables")),
+fn items(from: &[TableWithJoins]) -> Result<(&TableFactor, Option<JoinClause<'_>>), InputError> {
+    const PLAIN: &JoinOperator = &JoinOperator::CrossJoin(JoinConstraint::None);
+    let listed = from.iter().flat_map(|item| {
+        [(&item.relation, PLAIN)]
+            .into_iter()
+            .chain(item.joins.iter().map(|join| (&join.relation, &join.join_operator)))
+    });
+    let (first, second, operator) = match listed.collect::<Vec<_>>()[..] {
+        [(only, _)] => return Ok((only, None)),
+        [(first, _), (second, operator)] => (first, second, operator),
+        _ => return Err(unsupported("a JOIN of more than two tables")),
     };
+    let (constraint, keeps) = match operator {
+        JoinOperator::Join(on) | JoinOperator::Inner(on) | JoinOperator::CrossJoin(on) => {
+            (on, [false, false])
+        }
+        JoinOperator::Left(on) | JoinOperator::LeftOuter(on) => (on, [true, false]),
+        JoinOperator::Right(on) | JoinOperator::RightOuter(on) => (on, [false, true]),
+        JoinOperator::FullOuter(on) => (on, [true, true]),
+        _ => return Err(unsupported("this kind of JOIN")),
+    };
+    let on = match constraint {
+        JoinConstraint::On(on) => Some(on),
+        JoinConstraint::None if keeps == [false; 2] => None,
+        _ => return Err(unsupported("a JOIN without ON")),
+    };
+    let (alias, lateral) = match second {
+        TableFactor::Derived { lateral: true, subquery, alias, sample: None } => {
+            (plain(alias)?, Some(&**subquery))
+        }
+        table => (alias(table)?, None),
+    };
+    Ok((first, Some(JoinClause { alias, lateral, on, keeps })))
+}
+
+fn plain(alias: &Option<TableAlias>) -> Result<Option<&str>, InputError> {
+    match alias {
+        None => Ok(None),
+        Some(TableAlias { explicit: _, name, columns, at: None }) if columns.is_empty() => {
+            Ok(Some(&name.value))
+        }
+        Some(other) => Err(unsupported(format_args!("the alias {}", excerpt(other)))),
+    }
+}
+
+fn alias(table: &TableFactor) -> Result<Option<&str>, InputError> {
     match table {
         TableFactor::Table {
             name: _,
@@ -148,13 +203,7 @@ fn alias(from: &[TableWithJoins]) -> Result<Option<&str>, InputError> {
             sample: None,
             index_directives,
             inheritance: None,
-        } if with_hints.is_empty() && partitions.is_empty() && index_directives.is_empty() => match alias {
-            None => Ok(None),
-            Some(TableAlias { explicit: _, name, columns, at: None }) if columns.is_empty() => {
-                Ok(Some(&name.value))
-            }
-            Some(other) => Err(unsupported(format_args!("the alias {}", excerpt(other)))),
-        },
+        } if with_hints.is_empty() && partitions.is_empty() && index_directives.is_empty() => plain(alias),
         _ => Err(unsupported(format_args!("FROM {}", excerpt(table)))),
     }
 }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, Int64Array};
+use arrow_array::{ArrayRef, Int64Array, new_null_array};
 use ninecell_model::limits::QUERY_BYTES_MAX;
 use ninecell_model::reduction::Aggregate;
 use ninecell_model::{Batch, InputError, invalid};
@@ -110,6 +110,13 @@ impl Finisher {
             groups.add(&arrays(&piece), &every(piece.len()))?;
         }
         Ok(Vec::new())
+    }
+
+    /// Makes groups that have these first keys, even if no row comes for them.
+    pub(super) fn seed(&mut self, keys: ArrayRef) -> Result<(), InputError> {
+        let nulls =
+            self.sample.columns()[1..].iter().map(|(_, array)| new_null_array(array.data_type(), keys.len()));
+        self.push(numbered(keys.len(), [keys.clone()].into_iter().chain(nulls)), 0).map(drop)
     }
 
     /// The rest of the answer, after the last page.

@@ -1,4 +1,4 @@
-//! `SELECT` from one table.
+//! `SELECT` from one table, or from a spatial [`Join`] of two.
 //!
 //! A [`Statement`] names its table. Bound to that table's schema, it is a [`Select`]: a plan for the nodes,
 //! and a [`Finisher`] that turns their pages into the answer. The plan has one of three shapes.
@@ -12,7 +12,9 @@
 mod bind;
 mod clauses;
 mod finisher;
+mod join;
 mod plan;
+mod splicer;
 mod statement;
 #[cfg(test)]
 mod tests;
@@ -21,7 +23,9 @@ use ninecell_model::Column;
 use ninecell_model::wire::Plan;
 
 pub use finisher::Finisher;
-pub use statement::Statement;
+pub use join::{Join, Method};
+pub use splicer::{Pair, Splicer};
+pub use statement::{By, Statement};
 
 /// A query that is ready to run.
 pub struct Select {
@@ -31,4 +35,6 @@ pub struct Select {
     pub plan: Plan,
     /// What the client does.
     pub finisher: Finisher,
+    /// A nearest search that gives the same rows sooner, unless it finds too few because some have no place.
+    pub shortcut: Option<Plan>,
 }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use ninecell_model::expr::{Expr, Op};
+use ninecell_model::expr::{Expr, Function, Op, Spatial};
+use ninecell_model::limits::NEAREST_MAX;
 use ninecell_model::reduction::{Aggregate, Reduction, SortKey};
 use ninecell_model::wire::{Goal, Plan};
 use ninecell_model::{Column, ColumnId, InputError, KeyPart, Schema, invalid};
@@ -10,28 +11,44 @@ use ninecell_model::{Column, ColumnId, InputError, KeyPart, Schema, invalid};
 use super::bind::Bound;
 use super::finisher::Merge;
 use super::{Finisher, Select};
-use crate::expr::{check_steps, spare_columns};
-use crate::reduce::{Reducer, no_rows};
+use crate::expr::{check_steps, place_of, spare_columns};
+use crate::focus::{constant_beside, focus};
+use crate::reduce::{Reducer, column_of, no_rows};
 
 /// Beyond this many rows, a page would lose few of its own to a sort on the node.
 const TOP_ROWS_MAX: u64 = 100_000;
 
-pub(super) fn plan(mut query: Bound, schema: &Schema) -> Result<Select, InputError> {
+/// What the rows of a query are made of.
+pub(super) struct Source<'a> {
+    pub(super) schema: &'a Schema,
+    /// The table whose columns have their [incoming](ColumnId::incoming) ids, in a join.
+    pub(super) other: Option<&'a Schema>,
+    /// The columns of both, in order.
+    pub(super) columns: &'a [Column],
+}
+
+pub(super) fn plan(mut query: Bound, source: &Source<'_>) -> Result<Select, InputError> {
     query.exprs().try_fold(0, |steps, expr| check_steps(steps + expr.ops().len()))?;
     let is_grouped = !query.keys.is_empty() || !query.aggregates.is_empty() || query.having.is_some();
+    let (is_alone, mut nearest) = (source.other.is_none(), None);
     let (goal, columns, sample, merge) = if is_grouped || query.is_distinct {
         if !is_grouped {
             query.keys = query.outputs.iter().map(|output| output.value.clone()).collect();
             query.is_distinct = false;
         }
-        let (reduction, merge) = group(&mut query, schema)?;
-        let sample = Reducer::new(&reduction, &[], schema)?.finish()?.slice(0..0);
-        let goal =
-            if counts_rows(&reduction) { Goal::Count(None) } else { Goal::Reduce { area: None, reduction } };
+        let (reduction, merge) = group(&mut query, source)?;
+        let sample = Reducer::new(&reduction, &[], source.columns)?.finish()?.slice(0..0);
+        let goal = if is_alone && counts_rows(&reduction) {
+            Goal::Count(None)
+        } else {
+            Goal::Reduce { area: None, reduction }
+        };
         (goal, Vec::new(), sample, Some(merge))
     } else {
-        if is_key_order(&query.order, schema) {
+        if is_alone && is_key_order(&query.order, source.schema) {
             query.order.clear();
+        } else if is_alone {
+            nearest = nearest_goal(&mut query, source.schema);
         }
         let mut columns: Vec<_> = query.exprs().flat_map(|expr| expr.columns()).collect();
         columns.sort_unstable();
@@ -43,15 +60,33 @@ pub(super) fn plan(mut query: Bound, schema: &Schema) -> Result<Select, InputErr
             }
             _ => Goal::Rows { area: None, limit: u64::MAX },
         };
-        let sample = no_rows(schema, &columns)?;
+        let sample = no_rows(source.columns, &columns)?;
         (goal, columns, sample, None)
     };
     let finisher = Finisher::new(&query, sample, merge, matches!(goal, Goal::Count(_)))?;
-    Ok(Select {
-        columns: named_columns(&query),
-        plan: Plan { goal, filter: query.filter, columns },
-        finisher,
-    })
+    let (named, plan) = (named_columns(&query), Plan { goal, filter: query.filter, columns, zones: None });
+    let shortcut = nearest.map(|goal| Plan { goal, ..plan.clone() });
+    Ok(Select { columns: named, plan, finisher, shortcut })
+}
+
+/// The search for the rows of a query that wants the first few by their distance from a point. Ties then go
+/// to the lower id. A filter with any area but a circle around that point is better served by a scan of it.
+fn nearest_goal(query: &mut Bound, schema: &Schema) -> Option<Goal> {
+    let (SortKey { value, descending: false, nulls_first: false }, ties) = query.order.split_first()? else {
+        return None;
+    };
+    let operands = value.ops().strip_suffix(&[Op::Call(Function::Spatial(Spatial::Distance))])?;
+    let point = constant_beside(operands, place_of(schema)?.ops())?.0.figure().point()?;
+    let by_id =
+        |&id| SortKey { value: Expr::new(vec![Op::Column(id)]), descending: false, nulls_first: false };
+    let by_id: Vec<_> = schema.primary_key().iter().map(by_id).collect();
+    let k = usize::try_from(query.end())
+        .ok()
+        .filter(|k| (1..=NEAREST_MAX).contains(k) && by_id.starts_with(ties))?;
+    query.order.splice(1.., by_id);
+    let radius_meters = focus(&mut query.filter.clone(), schema)
+        .map_or(Some(f64::INFINITY), |area| area.radius_around(point))?;
+    Some(Goal::Nearest { point, k, radius_meters, from: None })
 }
 
 impl Bound {
@@ -88,20 +123,27 @@ fn is_key_order(order: &[SortKey], schema: &Schema) -> bool {
 /// values, and the other aggregates.
 ///
 /// A count of distinct values cannot be merged, so the nodes group by those values too.
-fn group(query: &mut Bound, schema: &Schema) -> Result<(Reduction, Merge), InputError> {
-    let column = |id| Expr::new(vec![Op::Column(id)]);
+fn group(query: &mut Bound, source: &Source<'_>) -> Result<(Reduction, Merge), InputError> {
     let mut keys = std::mem::take(&mut query.keys);
-    // Each group is then one row, so it has one value of every column.
-    if schema.primary_key().iter().all(|&id| keys.contains(&column(id))) {
-        let used: HashSet<_> = query.exprs().flat_map(|expr| expr.columns()).collect();
-        let others = schema.column_ids().into_iter().filter(|id| used.contains(id)).map(column);
-        keys.extend(others.filter(|other| !keys.contains(other)).collect::<Vec<_>>());
+    let used: HashSet<_> = query.exprs().flat_map(|expr| expr.columns()).collect();
+    for (schema, offset) in [(source.schema, 0)].into_iter().chain(source.other.zip(Some(ColumnId::END.0))) {
+        let column = |id: ColumnId| Expr::new(vec![Op::Column(ColumnId(id.0 + offset))]);
+        // Each group then has one row of the table, and so one value of each of its columns.
+        if schema.primary_key().iter().all(|&id| keys.contains(&column(id))) {
+            let others = schema
+                .column_ids()
+                .into_iter()
+                .filter(|id| used.contains(&ColumnId(id.0 + offset)))
+                .map(column);
+            keys.extend(others.filter(|other| !keys.contains(other)).collect::<Vec<_>>());
+        }
     }
-    let mut aggregates: Vec<_> = spare_columns(schema).zip(std::mem::take(&mut query.aggregates)).collect();
+    let mut aggregates: Vec<_> =
+        spare_columns(source.schema).zip(std::mem::take(&mut query.aggregates)).collect();
     aggregates.sort_by_key(|(_, (function, _))| function.is_some());
     let places: BTreeMap<_, _> = aggregates.iter().map(|(id, _)| *id).zip(keys.len()..).collect();
     for expr in query.exprs() {
-        *expr = restate(expr, &keys, &places, schema)?;
+        *expr = restate(expr, &keys, &places, source.columns)?;
     }
 
     let merge = Merge {
@@ -123,7 +165,7 @@ fn restate(
     expr: &Expr,
     keys: &[Expr],
     aggregates: &BTreeMap<ColumnId, usize>,
-    schema: &Schema,
+    columns: &[Column],
 ) -> Result<Expr, InputError> {
     let (mut rest, mut ops) = (expr.ops(), Vec::new());
     while let [first, ..] = rest {
@@ -135,7 +177,7 @@ fn restate(
                 None => {
                     return Err(invalid!(
                         "column {:?} must be in GROUP BY, or inside an aggregate",
-                        schema.column(*id).name
+                        column_of(columns, *id).map_or("", |column| &column.name)
                     ));
                 }
             },

@@ -13,7 +13,7 @@ use crate::reduce::{Reducer, every};
 /// The rows, with `;` between them and `~` for NULL.
 fn run(text: &str) -> Result<String, InputError> {
     let Fixture { schema, rows } = sample();
-    let Select { columns, plan, mut finisher } = Statement::new(text)?.bind(&schema)?;
+    let Select { columns, plan, mut finisher, .. } = Statement::new(text)?.bind(&schema)?;
     let plan: Plan = codec::decode(&codec::encode(&plan)).unwrap();
     let mut batches = Vec::new();
     for page in rows.chunks(2, usize::MAX) {
@@ -23,7 +23,7 @@ fn run(text: &str) -> Result<String, InputError> {
         };
         let sent = match &plan.goal {
             Goal::Reduce { reduction, .. } => {
-                let mut reducer = Reducer::new(reduction, &plan.columns, &schema)?;
+                let mut reducer = Reducer::new(reduction, &plan.columns, schema.columns())?;
                 reducer.add(&page.select(reducer.reads()), &chosen)?;
                 reducer.finish()?
             }
@@ -232,6 +232,6 @@ fn a_node_refuses_a_malformed_reduction() {
         Reduction::Top { order: vec![], rows: 1 },
         Reduction::Top { order: vec![key], rows: 0 },
     ] {
-        assert!(Reducer::new(&reduction, &[], &schema).is_err(), "{reduction:?}");
+        assert!(Reducer::new(&reduction, &[], schema.columns()).is_err(), "{reduction:?}");
     }
 }

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use smallvec::SmallVec;
 
 use crate::area::Outline;
-use crate::polygon::{Edges, bounds, world_shifts};
-use crate::{Cell, Neighbourhood, Origin, Point, Reach, Rect};
+use crate::polygon::Edges;
+use crate::{Area, Cell, Narrow, Neighbourhood, Origin, Point, Reach, Rect, Relation};
 
 /// How a cell lies relative to an area. A cell near the boundary may be `Partly` although it is not.
 #[derive(Debug, Clone)]
@@ -19,9 +19,9 @@ pub enum Overlap<P = Patch> {
     Partly(P),
 }
 
-/// A prepared [`Area`](crate::Area).
+/// An [`Area`] that is prepared for tests of points.
 #[derive(Debug, Clone)]
-pub struct Shape {
+pub struct Stencil {
     whole: Patch,
     around: Neighbourhood,
 }
@@ -37,22 +37,22 @@ enum Kind {
     Polygons(Edges),
 }
 
-impl Shape {
-    pub(crate) fn new(outline: &Outline) -> Self {
-        let (kind, around) = match *outline {
-            Outline::Box { west, south, east, north } => {
-                // The turn is added to the shift first, so that an end that stays in place is not rounded.
-                let turn = if west > east { 360.0 } else { 0.0 };
-                let shifted = |by: f64| Rect { west: west + by, south, east: east + (turn + by), north };
-                (Kind::Boxes(world_shifts(west, east + turn).map(shifted).collect()), around(&shifted(0.0)))
+impl Stencil {
+    pub(crate) fn new(area: &Area) -> Self {
+        let (kind, around) = match area.outline {
+            Outline::Box(corners) => {
+                let in_world = corners.copies().filter(|copy| copy.west <= 180.0 && copy.east >= -180.0);
+                (Kind::Boxes(in_world.collect()), around(&corners.copy(0.0)))
             }
             Outline::Circle { centre, radius_meters } => {
                 let origin = Origin::new(centre);
                 let kind = Kind::Circle { origin, radius_meters, reach: origin.reach(radius_meters) };
                 (kind, Neighbourhood::covering(&origin, radius_meters))
             }
-            Outline::Polygons(ref polygons) => {
-                (Kind::Polygons(Edges::new(polygons)), around(&bounds(polygons.iter().flatten())))
+            Outline::Shape(ref geometry) => {
+                let figure = geometry.figure();
+                let edges = Edges::new([(0, figure)].into_iter(), area.relation != Relation::Contains);
+                (Kind::Polygons(edges), around(&figure.bounds().expect("an area is not empty")))
             }
         };
         Self { whole: Patch(kind), around }
@@ -93,10 +93,7 @@ impl Shape {
 }
 
 fn around(rect: &Rect) -> Neighbourhood {
-    let lon = ((rect.west + rect.east) / 2.0 + 180.0).rem_euclid(360.0) - 180.0;
-    let lat = ((rect.south + rect.north) / 2.0).clamp(-90.0, 90.0);
-    let middle = Point::new(lon, lat).expect("both were brought into range");
-    Neighbourhood::spanning(middle, (rect.east - rect.west) / 2.0, (rect.north - rect.south) / 2.0)
+    Neighbourhood::spanning(rect.middle(), (rect.east - rect.west) / 2.0, (rect.north - rect.south) / 2.0)
 }
 
 impl Patch {
@@ -104,12 +101,9 @@ impl Patch {
     pub fn narrow(&self, cell: Cell) -> Overlap {
         let rect = cell.bounds();
         let (outside, inside) = match &self.0 {
-            Kind::Boxes(boxes) => (
-                !boxes.iter().any(|own| own.intersects(&rect)),
-                boxes
-                    .iter()
-                    .any(|own| own.contains(rect.west, rect.south) && own.contains(rect.east, rect.north)),
-            ),
+            Kind::Boxes(boxes) => {
+                (!boxes.iter().any(|own| own.intersects(&rect)), boxes.iter().any(|own| own.covers(&rect)))
+            }
             Kind::Circle { origin, radius_meters, reach } => {
                 if !reach.may_touch(&rect) || origin.least_meters(&rect) > *radius_meters {
                     return Overlap::Outside;
@@ -117,10 +111,10 @@ impl Patch {
                 (false, origin.greatest_meters(&rect) <= *radius_meters)
             }
             Kind::Polygons(edges) => {
-                return match edges.narrow(&rect) {
-                    Overlap::Outside => Overlap::Outside,
-                    Overlap::Inside => Overlap::Inside,
-                    Overlap::Partly(edges) => Overlap::Partly(Patch(Kind::Polygons(edges))),
+                return match edges.narrow(&rect, |_| true) {
+                    None => Overlap::Inside,
+                    Some(edges) if edges.len() == 0 => Overlap::Outside,
+                    Some(edges) => Overlap::Partly(Patch(Kind::Polygons(edges))),
                 };
             }
         };
@@ -139,7 +133,7 @@ impl Patch {
             Kind::Circle { origin, radius_meters, reach } => {
                 reach.may_contain(lon, lat) && origin.distance_meters(lon, lat) <= *radius_meters
             }
-            Kind::Polygons(edges) => edges.contains(lon, lat),
+            Kind::Polygons(edges) => edges.holders(lon, lat).next().is_some(),
         }
     }
 
@@ -154,8 +148,7 @@ impl Patch {
     /// Below this many points, testing each is quicker than narrowing the patch.
     pub fn points_per_leaf(&self) -> usize {
         match &self.0 {
-            Kind::Polygons(edges) if edges.len() > 8 => 8,
-            Kind::Polygons(_) => 48,
+            Kind::Polygons(edges) => edges.points_per_leaf(),
             Kind::Boxes(_) | Kind::Circle { .. } => 128,
         }
     }
@@ -163,5 +156,25 @@ impl Patch {
     fn touched<'a>(&'a self, cells: &'a [Cell]) -> impl Iterator<Item = (Cell, Overlap)> + 'a {
         let overlaps = cells.iter().map(|&cell| (cell, self.narrow(cell)));
         overlaps.filter(|(_, overlap)| !matches!(overlap, Overlap::Outside))
+    }
+}
+
+impl Overlap {
+    /// Whether a position in the cell is in the area.
+    pub fn contains(&self, lon: f64, lat: f64) -> bool {
+        match self {
+            Self::Partly(patch) => patch.contains(lon, lat),
+            whole => matches!(whole, Self::Inside),
+        }
+    }
+}
+
+impl Narrow for Overlap {
+    fn narrow(&self, cell: Cell) -> Self {
+        if let Self::Partly(patch) = self { patch.narrow(cell) } else { self.clone() }
+    }
+
+    fn cost(&self) -> usize {
+        if let Self::Partly(patch) = self { patch.cost() } else { 0 }
     }
 }

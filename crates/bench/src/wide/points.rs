@@ -1,46 +1,28 @@
-//! Times each call and each command on tables that nothing was tuned for, so that a cliff shows.
+//! Tables of points.
 
-use std::f64::consts::TAU;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::{Args, value_parser};
-use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, TryStreamExt};
-use geo::Polygon;
-use ninecell_client::{Area, Client, Point, Row, Table, Update, Value};
+use futures_util::TryStreamExt;
+use ninecell_client::{Area, Client, Grid, Point, Row, Table, Update, Value};
 use tokio::task::JoinSet;
 
+use super::{Call, Options, Suite, TIME, star};
 use crate::cluster::Cluster;
 use crate::dataset::seeded;
-use crate::driver::quantiles;
 use crate::idle;
-use crate::options::Places;
-use crate::report::{duration, grouped, hardware, table};
 
 const TINY_ROWS: u32 = 100;
 const BATCH_ROWS: u32 = 1_000;
 const VERTICES: u32 = 100_000;
-/// A figure is the median of as many runs as fit in this time, and of three at least.
-const TIME: Duration = Duration::from_millis(300);
 const UPDATE_PAUSE: Duration = Duration::from_millis(50);
 
-#[derive(Debug, Args)]
-pub struct Options {
-    /// How many rows each table has, but for the tiny one
-    #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = value_parser!(u32).range(1_000..))]
-    rows: u32,
-
-    #[command(flatten)]
-    pub places: Places,
-}
-
-/// Points lie evenly in a square of 20 degrees, and have integer ids, unless the shape says otherwise.
+/// Points lie evenly in a square of 20 degrees, and have integer ids, unless the layout says otherwise.
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Shape {
+pub(super) enum Layout {
     Tiny,
     Uniform,
     OnePosition,
@@ -48,37 +30,30 @@ enum Shape {
     Updated,
 }
 
-const SHAPES: [(Shape, &str); 5] = [
-    (Shape::Tiny, "100 rows"),
-    (Shape::Uniform, "Uniform"),
-    (Shape::OnePosition, "At one position"),
-    (Shape::LongIds, "Ids of 200 bytes"),
-    (Shape::Updated, "20,000 updates/s"),
+const LAYOUTS: [(Layout, &str); 5] = [
+    (Layout::Tiny, "100 rows"),
+    (Layout::Uniform, "Uniform"),
+    (Layout::OnePosition, "At one position"),
+    (Layout::LongIds, "Ids of 200 bytes"),
+    (Layout::Updated, "20,000 updates/s"),
 ];
 
 /// A table, and what the calls need in order to use it.
 #[derive(Clone)]
 struct Subject {
-    shape: Shape,
+    layout: Layout,
     rows: u32,
     client: Client,
     table: Table,
     star: Area,
 }
 
-type Call = for<'a> fn(&'a Subject) -> BoxFuture<'a, Result<()>>;
-
-macro_rules! calls {
-    ($subject:ident; $($title:literal: $call:expr,)*) => {
-        &[$(($title, |$subject| async move { let _ = $call; Ok(()) }.boxed()),)*]
-    };
-}
-
-const CALLS: &[(&str, Call)] = calls! { own;
+const CALLS: &[(&str, Call<Subject>)] = calls! { own;
     "`nearest`, k = 10": own.table.nearest(somewhere(), 10).fetch().await?,
     "The same in mid-ocean": own.table.nearest(Point::new(-140.0, -40.0)?, 10).fetch().await?,
     "The same with a filter that matches nothing": own.table.nearest(somewhere(), 10).filter("kind = 99").fetch().await?,
     "`nearest`, k = 10,000": own.table.nearest(somewhere(), 10_000).fetch().await?,
+    "`nearest_each` of 1,000, k = 10": own.table.nearest_each(own.many(|_| somewhere()), 10).fetch().await?,
     "`within` 10 km, first 100 rows": own.table.within(Area::circle(own.position(), 10_000.0)?).limit(100).fetch().await?,
     "Count in a polygon of 100,000 vertices": own.table.within(own.star.clone()).count().await?,
     "Count of all": ensure!(own.table.scan().count().await? == u64::from(own.rows), "the count is wrong"),
@@ -90,6 +65,8 @@ const CALLS: &[(&str, Call)] = calls! { own;
         }
     },
     "SQL with 50 groups": own.client.sql("SELECT kind, avg(fare) FROM points GROUP BY 1").fetch().await?,
+    "Count for each tile of zoom 10": own.table.scan().aggregate_by(Grid::tiles(10)?, "count(*)").await?,
+    "The same with a sum": own.table.scan().aggregate_by(Grid::tiles(10)?, "count(*), sum(fare)").await?,
     "`get`": own.table.get(own.any_id()).await?,
     "`get_many` of 1,000": own.table.get_many(own.many(Subject::any_id)).await?,
     "`put`": own.table.put(own.any_row()).await?,
@@ -109,7 +86,6 @@ const CALLS: &[(&str, Call)] = calls! { own;
     },
 };
 
-/// `ID` stands for an id of the table, and a capital `SELECT` begins the last word.
 const COMMANDS: &[&str] = &[
     "--version",
     "get points ID",
@@ -119,6 +95,7 @@ const COMMANDS: &[&str] = &[
     "within points --bbox 0,40,20,60 --count",
     "within points --bbox 0,40,20,60 --page 100",
     "sql SELECT max(fare) FROM points",
+    "heatmap points --geohash 3",
     "table list",
     "table show points",
     "advise points",
@@ -128,75 +105,52 @@ const COMMANDS: &[&str] = &[
     "delete points ID",
 ];
 
-pub async fn run(options: &Options, folder: &Path) -> Result<String> {
-    let titles = CALLS.iter().map(|(title, _)| title.to_string());
-    let commands = COMMANDS.iter().map(|words| format!("`ninecell {words}`"));
-    let mut lines: Vec<_> = ["`ninecell import`".into()].into_iter().chain(titles).chain(commands).collect();
-    for (shape, title) in SHAPES {
+const SUITE: Suite<Subject> = Suite { calls: CALLS, commands: COMMANDS };
+
+pub(super) async fn run(options: &Options, folder: &Path) -> Result<String> {
+    let mut columns = Vec::new();
+    for (layout, title) in LAYOUTS {
         eprintln!("{title}");
-        let figures = measure(options, shape, folder).await?;
-        lines
-            .iter_mut()
-            .zip(figures)
-            .for_each(|(line, seconds)| *line += &format!(" | {}", duration(seconds)));
+        columns.push((title, measure(options, layout, folder).await?));
     }
-    let header = format!("Call | {}", SHAPES.map(|(_, title)| title).join(" | "));
-    Ok(format!(
-        "{}\nThe other tables have {} rows. {}\n",
-        table(&header, &lines),
-        grouped(options.rows),
-        hardware()?
-    ))
+    Ok(SUITE.table(&columns))
 }
 
-async fn measure(options: &Options, shape: Shape, folder: &Path) -> Result<Vec<f64>> {
-    let (rows, csv) =
-        (if shape == Shape::Tiny { TINY_ROWS } else { options.rows }, folder.join("points.csv"));
-    let (mut file, mut rng) = (BufWriter::new(File::create(&csv)?), seeded("wide"));
+pub(super) fn write_csv(csv: &Path, layout: Layout, rows: u32) -> Result<()> {
+    let (mut file, mut rng) = (BufWriter::new(File::create(csv)?), seeded("wide"));
     writeln!(file, "id,lon,lat,kind,fare")?;
     for row in 0..rows {
-        let (id, point) = (shape.id(row), shape.position(&mut rng));
+        let (id, point) = (layout.id(row), layout.position(&mut rng));
         writeln!(file, "{id},{},{},{},{}.5", point.lon(), point.lat(), row % 50, row % 97)?;
     }
-    file.flush()?;
+    Ok(file.flush()?)
+}
 
+async fn measure(options: &Options, layout: Layout, folder: &Path) -> Result<Vec<f64>> {
+    let (rows, csv) =
+        (if layout == Layout::Tiny { TINY_ROWS } else { options.rows }, folder.join("points.csv"));
+    write_csv(&csv, layout, rows)?;
     let cluster = Cluster::start(&options.places.ninecell, 3, folder)?;
     let mut figures = vec![cluster.import("points", &csv).await?.as_secs_f64()];
     idle::rest(&cluster.pids().await?).await?;
     let client = cluster.client()?;
-    let subject = Subject { shape, rows, table: client.table("points").await?, client, star: star()? };
+    let subject = Subject {
+        layout,
+        rows,
+        table: client.table("points").await?,
+        client,
+        star: Area::polygon(star((10.0, 50.0), 7.0, VERTICES))?,
+    };
     let mut updates = JoinSet::new();
-    if shape == Shape::Updated {
+    if layout == Layout::Updated {
         updates.spawn(keep_updating(subject.clone()));
         tokio::time::sleep(10 * TIME).await;
     }
-    for (_, call) in CALLS {
-        figures.push(median_seconds(async || call(&subject).await).await?);
-    }
-    for words in COMMANDS {
-        let run = async || {
-            let words = words.replace("ID", &subject.any_id().to_string());
-            let (words, query) = words.split_at(words.find("SELECT").unwrap_or(words.len()));
-            cluster
-                .run(&Vec::from_iter(words.split(' ').chain([query]).filter(|word| !word.is_empty())))
-                .map(drop)
-        };
-        figures.push(median_seconds(run).await?);
-    }
+    figures.extend(SUITE.time(&cluster, &subject, || subject.any_id().to_string()).await?);
     updates.try_join_next().transpose()?.transpose()?;
     updates.shutdown().await;
     cluster.remove()?;
     Ok(figures)
-}
-
-async fn median_seconds(mut work: impl AsyncFnMut() -> Result<()>) -> Result<f64> {
-    let (end, mut seconds) = (Instant::now() + TIME, Vec::new());
-    while seconds.len() < 3 || Instant::now() < end {
-        let start = Instant::now();
-        work().await?;
-        seconds.push(start.elapsed().as_secs_f64());
-    }
-    Ok(quantiles(seconds, [0.5])[0])
 }
 
 async fn keep_updating(subject: Subject) -> Result<()> {
@@ -207,7 +161,7 @@ async fn keep_updating(subject: Subject) -> Result<()> {
     }
 }
 
-impl Shape {
+impl Layout {
     fn id(self, row: u32) -> Value {
         match self {
             Self::LongIds => format!("https://example.org/{}/{row:09}", "x".repeat(170)).into(),
@@ -216,19 +170,21 @@ impl Shape {
     }
 
     fn position(self, rng: &mut fastrand::Rng) -> Point {
-        let mut offset =
-            || if self == Self::OnePosition { 0.0 } else { f64::from(rng.i32(-1_000_000..1_000_000)) / 1e5 };
-        Point::new(10.0 + offset(), 50.0 + offset()).expect("the square is in range")
+        if self == Self::OnePosition {
+            Point::new(10.0, 50.0).expect("it is in range")
+        } else {
+            super::somewhere(rng)
+        }
     }
 }
 
 impl Subject {
     fn position(&self) -> Point {
-        self.shape.position(&mut fastrand::Rng::new())
+        self.layout.position(&mut fastrand::Rng::new())
     }
 
     fn any_id(&self) -> Value {
-        self.shape.id(fastrand::u32(..self.rows))
+        self.layout.id(fastrand::u32(..self.rows))
     }
 
     fn any_row(&self) -> Row {
@@ -245,15 +201,5 @@ impl Subject {
 }
 
 fn somewhere() -> Point {
-    Shape::Uniform.position(&mut fastrand::Rng::new())
-}
-
-/// A ring with a wavy rim, in the middle of the square.
-fn star() -> Result<Area> {
-    let vertex = |number: u32| {
-        let angle = TAU * f64::from(number) / f64::from(VERTICES);
-        let radius = 7.0 + (500.0 * angle).sin();
-        (10.0 + radius * angle.cos(), 50.0 + radius * angle.sin())
-    };
-    Ok(Area::polygon(Polygon::new((0..VERTICES).map(vertex).collect(), Vec::new()))?)
+    Layout::Uniform.position(&mut fastrand::Rng::new())
 }
