@@ -273,6 +273,18 @@ async fn sql_plans_spatial_functions_onto_the_same_scans() {
             500,
             4,
         ),
+        (
+            "a.id, n.id, round(ST_Distance(a.geom, n.geom)) FROM p a, LATERAL (SELECT * FROM p b WHERE b.id <> a.id ORDER BY b.geom <-> a.geom, b.id LIMIT 1) n WHERE a.lat = 0 AND a.lon IN (3, 9)",
+            "3 203 27799; 9 209 27799",
+            900,
+            6,
+        ),
+        (
+            "p.id, n.id FROM p LEFT JOIN LATERAL (SELECT id FROM z ORDER BY z.geom <-> p.geom LIMIT 0) n ON TRUE WHERE lat = 0 AND lon = 3",
+            "3 ",
+            500,
+            4,
+        ),
     ] {
         let explain = Explain::default();
         let answer = client.sql(format!("SELECT {text}")).explain(&explain).fetch().await.expect(text);
@@ -289,6 +301,7 @@ async fn sql_plans_spatial_functions_onto_the_same_scans() {
         ("1 FROM p JOIN p q ON ST_Intersects(p.geom, q.geom)", "a table of points with a table of shapes"),
         ("id FROM p JOIN z ON ST_Intersects(p.geom, z.geom)", "both tables have a column"),
         ("1 FROM p LEFT JOIN z ON ST_Intersects(p.geom, z.geom) AND kind = 1", "move the rest to WHERE"),
+        ("1 FROM p JOIN z ON p.geom && z.geom", "ST_Intersects is exact"),
         ("1 FROM p, z, z y", "more than two tables"),
         ("1 FROM p, LATERAL (SELECT * FROM z LIMIT 1) n", "must end in ORDER BY"),
         ("1 FROM z WHERE ST_CoversFirst(geom, 'POINT(1 1)')", "only be the condition of a JOIN"),

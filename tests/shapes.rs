@@ -85,7 +85,7 @@ async fn queries_of_shapes_agree_with_brute_force_under_any_row_key() {
 
             // The distance itself is checked in its own crate. This checks that no shape is passed over.
             let meters = |own: &Geometry| {
-                own.figure().distance_meters(Geometry::from(here).figure(), f64::INFINITY).unwrap()
+                own.figure().distance_meters(Geometry::from(here).figure(), f64::INFINITY).unwrap().unwrap()
             };
             let ranking = sorted(
                 shapes
@@ -187,6 +187,8 @@ async fn the_largest_shapes_are_stored_read_and_replaced_many_at_a_time() {
         .unwrap();
     assert_eq!(sorted.rows().last(), Some(vec![1.into(), largest.into()]));
 
+    cluster.command(&format!("backup {}", cluster.path("discs.backup").display())).await;
+
     table.put_many((0..count).map(|id| row(id, Some(disc(3, 90.0))))).await.all().unwrap();
     assert_eq!(table.containing(point(0.5, 0.5)).count().await.unwrap(), 0);
     cluster.run(&["check"]);
@@ -211,6 +213,7 @@ async fn shapes_go_in_and_come_out_through_the_commands() {
         &format!(r#"{{"type":"FeatureCollection","features":[{}]}}"#, features.join(",")),
     );
     cluster.write("rides.csv", "id,x,y,fare\n1,0.5,0.5,2\n2,1,0.5,3\n3,7,7,10\n");
+    cluster.write("track.csv", "id,x,y\n1,0.5,0.5\n1,1.5,0.5\n1,1.5,0.5\n");
     let csv = async |line: &str| cluster.command(&format!("{line} --format csv")).await;
     csv("import zones zones.geojson").await;
     csv("import rides rides.csv").await;
@@ -221,6 +224,11 @@ async fn shapes_go_in_and_come_out_through_the_commands() {
             "contains zones --points rides.csv --columns id",
             "point_id,point_lon,point_lat,point_fare,id\n1,0.5,0.5,2,west\n2,1,0.5,3,east\n2,1,0.5,3,west\n3,7,7,10,\n",
         ),
+        (
+            "contains zones --points track.csv --columns id",
+            "point_id,point_lon,point_lat,id\n1,0.5,0.5,west\n1,1.5,0.5,east\n1,1.5,0.5,east\n",
+        ),
+        ("join rides zones.geojson --id n --zone-columns n", "n,count\n1,2\n1,1\n1,0\n"),
         ("within zones --bbox -1,-1,1.5,2 --columns id", "id\nwest\n"),
         ("intersects zones --geometry `LINESTRING(1.5 -1, 1.5 3)` --columns id", "id\neast\n"),
         ("intersects rides --geometry `LINESTRING(0 0, 8 8)` --count", "2\n"),

@@ -73,11 +73,11 @@ impl Query<Each> {
             return Err(invalid!("a batched query takes no cursor").into());
         }
         let plan = self.plan(Goal::Each { points: Vec::new(), k: self.goal.k })?;
-        self.run(&plan).await
+        self.run(&plan, usize::MAX).await
     }
 
-    /// Takes the filter and the columns from `plan`.
-    pub(crate) async fn run(mut self, plan: &Plan) -> Result<Vec<Vec<Record>>> {
+    /// Takes the filter and the columns from `plan`. If the query has a snapshot, all groups share it.
+    pub(crate) async fn run(mut self, plan: &Plan, bytes_max: usize) -> Result<Vec<Vec<Record>>> {
         let (points, k) = (std::mem::take(&mut self.goal.points), self.goal.k.unwrap_or(1));
         self.goal.radius_meters = check_search(k, self.goal.radius_meters)?;
         if self.goal.k.is_none() && self.table.schema().shape().is_none() {
@@ -95,16 +95,23 @@ impl Query<Each> {
             groups.push(self.clone().group(plan, group));
             self.is_counted = true;
         }
-        let mut found = vec![Vec::new(); order.len()];
+        let (mut found, mut bytes) = (vec![Vec::new(); order.len()], 0);
         let mut answers = stream::iter(groups).buffer_unordered(GROUPS_AT_ONCE);
         while let Some(group) = answers.try_next().await? {
+            bytes += Record::bytes_with(group.iter().flat_map(|(_, records)| records));
+            if bytes > bytes_max {
+                return Err(invalid!(
+                    "the nearest rows take over the limit of {bytes_max} bytes; ask for fewer rows or columns"
+                )
+                .into());
+            }
             group.into_iter().for_each(|(place, records)| found[place] = records);
         }
         Ok(found)
     }
 
     async fn group(mut self, plan: &Plan, whole: &[(usize, Point)]) -> Result<Vec<(usize, Vec<Record>)>> {
-        let (mut open, mut found) = (vec![whole], Vec::new());
+        let (mut open, mut found, is_shared) = (vec![whole], Vec::new(), self.held.is_some());
         while let Some(group) = open.pop() {
             match self.attempt(plan, Vec::from_iter(group.iter().map(|&(_, point)| point))).await {
                 Ok(records) => found.extend(group.iter().map(|&(place, _)| place).zip(records)),
@@ -112,6 +119,7 @@ impl Query<Each> {
                 Err(Error::Invalid(_)) if group.len() > 1 => {
                     open.extend(group.chunks(group.len().div_ceil(2)))
                 }
+                Err(error) if is_shared => return Err(error),
                 Err(error) => self.begin_again(error).await.map(|()| open.push(group))?,
             }
         }

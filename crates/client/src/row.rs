@@ -198,6 +198,13 @@ impl Record {
         self.meters.or_else(|| self.float(ColumnId::DISTANCE))
     }
 
+    /// The size of the rows that arrived with any of `records`.
+    pub(crate) fn bytes_with<'a>(records: impl Iterator<Item = &'a Self>) -> usize {
+        let pages: HashMap<_, _> =
+            HashMap::from_iter(records.map(|Self { page, .. }| (Arc::as_ptr(page), page)));
+        pages.values().map(|page| page.rows.bytes()).sum()
+    }
+
     /// The rows that arrived with any of `records`, each once, and the place of each record among them.
     pub(crate) fn together<'a>(records: impl Iterator<Item = &'a Self>) -> (Batch, Vec<u32>) {
         let (mut starts, mut pages, mut rows) = (HashMap::new(), Vec::new(), 0);

@@ -34,6 +34,9 @@ enum Source {
         points: Batches,
         search: Box<Query<Each>>,
         plan: Plan,
+        /// How many rows a point is paired with.
+        k: usize,
+        skips_same_id: bool,
         keeps_unmatched: bool,
     },
 }
@@ -81,16 +84,21 @@ impl Run {
                 let sweep = Sweep::begin(query, &plan, finisher.streams()).await?;
                 Source::Zones { sweep, has_points: keeps_empty.then(|| vec![false; zones.len()]), zones }
             }
-            Method::Nearest { k, radius_meters, keeps_unmatched } => {
-                let mut search = Box::new(other.nearest_each([], k).max_distance(radius_meters));
+            Method::Nearest { k, radius_meters, skips_same_id, keeps_unmatched } => {
+                let k = if radius_meters < 0.0 { 0 } else { k };
+                let sought = k.saturating_add(skips_same_id.into()).max(1);
+                let mut search =
+                    Box::new(other.nearest_each([], sought).max_distance(radius_meters.max(0.0)));
                 search.explain.clone_from(&query.explain);
+                search.freeze().await?;
+                search.pin(&join.other).await?;
                 let in_steps = move |rows: Batch| {
                     stream::iter(Vec::from_iter(
-                        rows.chunks((STEP_PAIRS / k.max(1)).max(1), usize::MAX).map(Ok),
+                        rows.chunks((STEP_PAIRS / sought).max(1), usize::MAX).map(Ok),
                     ))
                 };
                 let points = query.clone().planned(plan).map_ok(in_steps).try_flatten().boxed();
-                Source::Nearest { points, search, plan: join.other, keeps_unmatched }
+                Source::Nearest { points, search, plan: join.other, k, skips_same_id, keeps_unmatched }
             }
         };
         Ok(Self { source, splicer: join.splicer, finisher })
@@ -140,14 +148,21 @@ impl Source {
                 }
                 splicer.load(found.rows, zones, pairs);
             }
-            Self::Nearest { points, search, plan, keeps_unmatched } => {
+            Self::Nearest { points, search, plan, k, skips_same_id, keeps_unmatched } => {
                 let Some(rows) = points.try_next().await? else { return Ok(false) };
                 let (lon, lat) = query.table.schema().position().expect("the join was bound to points");
                 let mut search = Query::clone(search);
                 let positions =
                     rows.floats(lon).iter().zip(rows.floats(lat)).map(|(&lon, &lat)| Point::new(lon, lat));
                 search.goal.points = positions.collect::<Result<_, _>>()?;
-                let found = search.run(plan).await?;
+                let mut found = search.run(plan, QUERY_BYTES_MAX).await?;
+                let ids = skips_same_id.then(|| query.table.schema().ids(&rows));
+                for (point, records) in found.iter_mut().enumerate() {
+                    records.retain(|record| {
+                        ids.as_ref().is_none_or(|ids| ids.value(point) != record.key().tail)
+                    });
+                    records.truncate(*k);
+                }
                 let (others, places) = Record::together(found.iter().flatten());
                 let (mut places, mut pairs) = (places.into_iter(), Vec::<Pair>::new());
                 for (point, records) in (0..).zip(&found) {

@@ -21,12 +21,13 @@ pub struct Area {
 pub(crate) enum Outline {
     Box(Corners),
     Circle { centre: Point, radius_meters: f64 },
+    Point(Point),
     Shape(Geometry),
 }
 
 /// West, south, east and north.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Corners([f64; 4]);
+pub(crate) struct Corners(pub(crate) [f64; 4]);
 
 impl Corners {
     /// The box, so many degrees to the east.
@@ -71,7 +72,10 @@ impl Area {
 
     /// The points, the lines or the polygons of `geometry`.
     pub fn of(geometry: Geometry) -> Result<Self, GeoError> {
-        (Outline::Shape(geometry), Relation::Covers).try_into()
+        match geometry.figure().point().filter(|&point| geometry == point.into()) {
+            Some(point) => Ok(point.into()),
+            None => (Outline::Shape(geometry), Relation::Covers).try_into(),
+        }
     }
 
     /// A box around all that lies within `meters` of `geometry`.
@@ -119,7 +123,7 @@ impl Area {
 
 impl From<Point> for Area {
     fn from(point: Point) -> Self {
-        Self { outline: Outline::Shape(point.into()), relation: Relation::Covers }
+        Self { outline: Outline::Point(point), relation: Relation::Covers }
     }
 }
 
@@ -156,7 +160,7 @@ impl TryFrom<(Outline, Relation)> for Area {
             Outline::Shape(geometry) if geometry.is_empty() => {
                 return Err(GeoError("the area is empty".into()));
             }
-            Outline::Shape(_) => {}
+            Outline::Point(_) | Outline::Shape(_) => {}
         }
         Ok(Self { outline, relation })
     }

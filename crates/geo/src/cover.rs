@@ -7,11 +7,13 @@ use crate::{Area, Cell, Figure, GeoError, Overlap, Rect, Relation};
 
 impl Area {
     /// Whether a shape matches: by its distance for a circle, and otherwise by the area's relation to it.
-    pub fn selects(&self, shape: Figure<'_>) -> bool {
-        match self.outline {
-            Outline::Shape(ref own) => own.figure().relates(self.relation, shape),
+    pub fn selects(&self, shape: Figure<'_>) -> Result<bool, GeoError> {
+        Ok(match self.outline {
+            Outline::Point(point) if self.relation == Relation::Intersects => shape.holds(point),
+            Outline::Point(point) => Figure::with_point(point, |own| own.relates(self.relation, shape))?,
+            Outline::Shape(ref own) => own.figure().relates(self.relation, shape)?,
             Outline::Circle { centre, radius_meters } => {
-                Figure::with_point(centre, |centre| shape.distance_meters(centre, radius_meters).is_some())
+                Figure::with_point(centre, |centre| shape.distance_meters(centre, radius_meters))?.is_some()
             }
             Outline::Box(corners) if self.relation == Relation::Intersects => {
                 shape.bounds().is_some_and(|bounds| {
@@ -22,7 +24,7 @@ impl Area {
                 let by_parts = || shape.parts().all(|part| covers(corners, shape.bounds_of(part)));
                 covers(corners, bounds) || corners.copy(0.0).meets(bounds) && by_parts()
             }),
-        }
+        })
     }
 
     /// Whether the area selects none, all or some of the shapes that a cell and those in it can have.
@@ -37,6 +39,7 @@ impl Area {
                 let mut copies = corners.copies();
                 (copies.clone().any(|copy| copy.intersects(&near)), copies.any(|copy| copy.covers(&reach)))
             }
+            Outline::Point(point) => (Rect::from(point).meets(reach), false),
             Outline::Circle { centre, radius_meters } => {
                 (Rect::from(centre).least_meters(&reach) <= radius_meters, false)
             }
@@ -73,8 +76,12 @@ impl Area {
 
     /// About how many edges are met in a test of a shape with so many vertices.
     pub fn cost(&self, vertices: usize) -> usize {
-        let is_point = matches!(&self.outline, Outline::Shape(own) if own.figure().len() == 1);
-        if is_point { 16 + vertices / 64 } else { 64 + 8 * vertices }
+        if matches!(self.outline, Outline::Point(_)) { 16 + vertices / 64 } else { 64 + 8 * vertices }
+    }
+
+    /// Whether a test can cost far more than that, as each edge of a shape may meet many of the area's.
+    pub fn is_intricate(&self) -> bool {
+        matches!(&self.outline, Outline::Shape(own) if own.figure().len() > 32)
     }
 }
 

@@ -10,8 +10,12 @@ use std::collections::BTreeSet;
 use geo::{Coord, Orientation};
 
 use crate::edge::Edge;
+use crate::effort::Effort;
 use crate::figure::Side;
-use crate::{Figure, Kind, Rect};
+use crate::{Figure, Kind, Point, Rect};
+
+/// Comparing two directions takes about this many steps.
+const SPOKE_STEPS: usize = 8;
 
 /// Where something lies relative to a figure. A line's boundary is its loose ends.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,7 +25,8 @@ pub(crate) enum Location {
     Inside,
 }
 
-pub(crate) struct Fan {
+pub(crate) struct Fan<'a> {
+    effort: Effort<'a>,
     centre: Coord,
     has_area: bool,
     /// The path of each edge that the ray crosses.
@@ -30,7 +35,13 @@ pub(crate) struct Fan {
     pub(crate) spokes: Vec<(Coord, usize)>,
 }
 
-impl Figure<'_> {
+impl<'a> Figure<'a> {
+    /// Whether `point` is in it or on it.
+    pub fn holds(self, point: Point) -> bool {
+        let mut turns = self.bounds().into_iter().flat_map(|bounds| bounds.turns_to(point.into()));
+        turns.any(|turn| self.shifted(turn).locate((point.lon(), point.lat()).into()) != Location::Outside)
+    }
+
     /// Visits in order the edges that hold `point` and, of a polygon, those that cross the ray from it.
     #[inline]
     fn cast(&self, point: Coord, mut visit: impl FnMut(Side, bool)) {
@@ -71,18 +82,22 @@ impl Figure<'_> {
         }
     }
 
-    pub(crate) fn fan(&self, centre: Coord) -> Fan {
+    pub(crate) fn fan(&self, centre: Coord) -> Fan<'a> {
         let (mut crossed, mut spokes) = (Vec::new(), Vec::new());
         self.cast(centre, |Side { edge, path, .. }, holds| match holds {
             true => spokes
                 .extend([edge.from, edge.to].into_iter().filter(|&end| end != centre).map(|end| (end, path))),
             false => crossed.push(path),
         });
-        Fan { centre, has_area: self.kind().has_area(), crossed, spokes }
+        Fan { effort: self.effort, centre, has_area: self.kind().has_area(), crossed, spokes }
     }
 }
 
-impl Fan {
+impl Fan<'_> {
+    fn may_go_round(&self) -> bool {
+        self.effort.allows(SPOKE_STEPS * (self.spokes.len() + self.crossed.len()))
+    }
+
     /// Orders two directions anticlockwise, with east last.
     fn compare(&self, a: Coord, b: Coord) -> Ordering {
         let is_late = |end: Coord| end.y < self.centre.y || end.y == self.centre.y && end.x > self.centre.x;
@@ -95,13 +110,16 @@ impl Fan {
 
     /// Whether an edge leaves the centre in the direction of `end`.
     pub(crate) fn has_spoke(&self, end: Coord) -> bool {
-        self.spokes.iter().any(|&(own, _)| self.compare(own, end).is_eq())
+        self.may_go_round() && self.spokes.iter().any(|&(own, _)| self.compare(own, end).is_eq())
     }
 
     /// A path for each flip on the way to the spot just anticlockwise of the direction of `end`.
     fn flips(&self, end: Coord) -> impl Iterator<Item = usize> {
         let passed = self.spokes.iter().filter(move |&&(own, _)| self.compare(own, end).is_le());
-        self.crossed.iter().copied().chain(passed.map(|&(_, path)| path))
+        self.may_go_round()
+            .then(|| self.crossed.iter().copied().chain(passed.map(|&(_, path)| path)))
+            .into_iter()
+            .flatten()
     }
 
     /// Whether that spot is inside the figure, which is valid.
@@ -121,9 +139,16 @@ impl Fan {
     }
 }
 
-/// Each of `points` once.
-pub(crate) fn distinct(mut points: Vec<Coord>) -> Vec<Coord> {
-    points.sort_unstable_by_key(|point| [point.x, point.y].map(|degrees| (degrees + 0.0).to_bits()));
-    points.dedup();
-    points
+/// Points at which edges touch, each once.
+#[derive(Default)]
+pub(crate) struct Contacts(BTreeSet<[u64; 2]>);
+
+impl Contacts {
+    pub(crate) fn add(&mut self, point: Coord) {
+        self.0.insert([point.x, point.y].map(|degrees| (degrees + 0.0).to_bits()));
+    }
+
+    pub(crate) fn points(self) -> impl Iterator<Item = Coord> {
+        self.0.into_iter().map(|bits| bits.map(f64::from_bits).into())
+    }
 }

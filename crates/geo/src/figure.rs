@@ -19,6 +19,7 @@ use std::ops::Range;
 use geo::Coord;
 
 use crate::edge::Edge;
+use crate::effort::Effort;
 use crate::{Geometry, Kind, Point, Rect, Sketch};
 
 const FANOUT_BITS: u32 = 4;
@@ -36,6 +37,7 @@ pub struct Figure<'a> {
     extras: &'a [[u8; 8]],
     /// What is added to each longitude.
     shift: f64,
+    pub(crate) effort: Effort<'a>,
 }
 
 /// A box of the tree.
@@ -148,6 +150,7 @@ impl<'a> Figure<'a> {
             part_ends: take(&mut bytes, parts)?,
             extras: take(&mut bytes, vertices * (extras & 3).count_ones() as usize)?,
             shift: 0.0,
+            effort: Effort::default(),
         })
     }
 
@@ -187,6 +190,10 @@ impl<'a> Figure<'a> {
 
     pub(crate) fn shifted(self, degrees: f64) -> Self {
         Self { shift: self.shift + degrees, ..self }
+    }
+
+    pub(crate) fn under(self, effort: Effort<'a>) -> Self {
+        Self { effort, ..self }
     }
 
     #[inline]
@@ -287,10 +294,13 @@ impl<'a> Figure<'a> {
     }
 
     fn search(&self, node: &Node, rect: &Rect, test: &mut impl FnMut(Side) -> bool) -> bool {
-        if node.level == 1 {
-            return self.sides_in(node).any(|side| side.edge.bounds().intersects(rect) && test(side));
+        if !self.effort.allows(FANOUT) {
+            false
+        } else if node.level == 1 {
+            self.sides_in(node).any(|side| side.edge.bounds().intersects(rect) && test(side))
+        } else {
+            self.children(node).any(|child| child.bounds.intersects(rect) && self.search(&child, rect, test))
         }
-        self.children(node).any(|child| child.bounds.intersects(rect) && self.search(&child, rect, test))
     }
 
     /// Whether `test` holds for any edge of this figure and any of `other` that have a point in common.
@@ -306,7 +316,7 @@ impl<'a> Figure<'a> {
         theirs: &Node,
         test: &mut impl FnMut(Side, Side) -> bool,
     ) -> bool {
-        if !own.bounds.intersects(&theirs.bounds) {
+        if !own.bounds.intersects(&theirs.bounds) || !self.effort.allows(FANOUT) {
             false
         } else if theirs.level > own.level {
             other.children(theirs).any(|child| self.search_pairs(own, other, &child, test))
@@ -314,7 +324,12 @@ impl<'a> Figure<'a> {
             self.children(own).any(|child| self.search_pairs(&child, other, theirs, test))
         } else {
             let mut near = self.sides_in(own).filter(|side| side.edge.bounds().intersects(&theirs.bounds));
-            near.any(|a| other.sides_in(theirs).any(|b| a.edge.meets(&b.edge) && test(a, b)))
+            near.any(|a| {
+                self.effort.allows(2 * FANOUT)
+                    && other
+                        .sides_in(theirs)
+                        .any(|b| a.edge.meets(&b.edge) && self.effort.allows(FANOUT) && test(a, b))
+            })
         }
     }
 

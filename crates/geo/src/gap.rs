@@ -9,49 +9,59 @@ use smallvec::SmallVec;
 
 use crate::distance::slope;
 use crate::edge::Edge;
+use crate::effort::Effort;
 use crate::figure::Node;
-use crate::{Figure, Point, Relation};
+use crate::{Figure, GeoError, Point, Relation};
 
 const PIECE_DEGREES_MAX: f64 = 2.0;
 /// A step of this share of a piece is under a micrometre.
 const SHARE_STEP_MIN: f64 = 1e-12;
 const STEPS_MAX: usize = 64;
+/// The [`Effort`] of a bound on a distance, and of seeking the nearest points of two edges.
+const BOUND_EFFORT: usize = 8;
+const SEEK_EFFORT: usize = 512;
 
 impl Figure<'_> {
     /// The distance in metres between the nearest points of the two figures, which is 0 if they intersect. There is
-    /// none if it exceeds `meters_max`, or if either is empty.
+    /// none if it exceeds `meters_max`, or if either is empty. It fails if the search takes seconds.
     ///
     /// ```
     /// use ninecell_geo::Geometry;
     ///
     /// let [road, house]: [Geometry; 2] = ["LINESTRING(-1 0, 1 0)".parse()?, "POINT(0.5 0.01)".parse()?];
-    /// let meters = road.figure().distance_meters(house.figure(), f64::INFINITY);
+    /// let meters = road.figure().distance_meters(house.figure(), f64::INFINITY)?;
     /// assert_eq!(meters.map(f64::round), Some(1112.0));
     /// # Ok::<(), ninecell_geo::GeoError>(())
     /// ```
-    pub fn distance_meters(self, other: Figure<'_>, meters_max: f64) -> Option<f64> {
-        let (own, theirs) = (self.root()?, other.root()?);
-        let mut search = Search { figures: (self, other), meters_max, least: f64::INFINITY };
-        if self.len() == 1 && other.len() == 1 {
-            search.least = meters(self.vertex(0), other.vertex(0));
-        } else if self.relates(Relation::Intersects, other) {
-            search.least = 0.0;
-        } else if search.may_hold(own.bounds.least_meters(&theirs.bounds)) {
-            search.boxes(own, theirs);
-        }
-        Some(search.least).filter(|&least| least <= meters_max)
+    pub fn distance_meters(self, other: Figure<'_>, meters_max: f64) -> Result<Option<f64>, GeoError> {
+        let Some((own, theirs)) = self.root().zip(other.root()) else { return Ok(None) };
+        let least = if self.len() == 1 && other.len() == 1 {
+            meters(self.vertex(0), other.vertex(0))
+        } else if self.relates(Relation::Intersects, other)? {
+            0.0
+        } else {
+            Effort::bound(|effort| {
+                let mut search = Search { figures: (self, other), effort, meters_max, least: f64::INFINITY };
+                if search.may_hold(own.bounds.least_meters(&theirs.bounds)) {
+                    search.boxes(own, theirs);
+                }
+                search.least
+            })?
+        };
+        Ok(Some(least).filter(|&least| least <= meters_max))
     }
 }
 
-struct Search<'a, 'b> {
-    figures: (Figure<'a>, Figure<'b>),
+struct Search<'a> {
+    figures: (Figure<'a>, Figure<'a>),
+    effort: Effort<'a>,
     meters_max: f64,
     least: f64,
 }
 
-impl Search<'_, '_> {
+impl Search<'_> {
     fn may_hold(&self, least_meters: f64) -> bool {
-        least_meters <= self.least.min(self.meters_max)
+        self.effort.allows(BOUND_EFFORT) && least_meters <= self.least.min(self.meters_max)
     }
 
     fn boxes(&mut self, own: Node, theirs: Node) {
@@ -89,7 +99,7 @@ impl Search<'_, '_> {
         let mut try_from =
             |point, edge| self.least = self.least.min(meters(point, nearest(edge, &|_| point)));
         try_from(short.from, long);
-        if short.from != short.to {
+        if short.from != short.to && self.effort.allows(SEEK_EFFORT) {
             try_from(short.to, long);
             // Two curves can be nearest where neither ends.
             let between = nearest(long, &|point| nearest(short, &|_| point));

@@ -77,6 +77,14 @@ impl Labels {
         }
     }
 
+    /// How many zones are known to hold all of the cell.
+    pub fn whole(&self) -> usize {
+        match &self.0 {
+            Kind::Same(whole) | Kind::Zones(_, whole, _) => whole.len(),
+            Kind::Grid(_) => 0,
+        }
+    }
+
     /// Below this many points, labelling each is quicker than narrowing.
     pub fn points_per_leaf(&self) -> usize {
         match &self.0 {
@@ -108,9 +116,9 @@ impl Narrow for Labels {
 
     fn cost(&self) -> usize {
         match &self.0 {
-            Kind::Same(labels) => labels.len(),
+            Kind::Same(_) => 0,
             Kind::Grid(_) => 4,
-            Kind::Zones(edges, whole, _) => edges.len() + whole.len(),
+            Kind::Zones(edges, ..) => edges.len(),
         }
     }
 }

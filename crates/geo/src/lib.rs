@@ -20,6 +20,7 @@ mod cell;
 mod cover;
 mod distance;
 mod edge;
+mod effort;
 mod extent;
 mod fan;
 mod figure;

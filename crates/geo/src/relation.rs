@@ -6,8 +6,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::fan::{Location, distinct};
-use crate::{Figure, Rect, Sketch};
+use crate::effort::Effort;
+use crate::fan::{Contacts, Location};
+use crate::{Figure, GeoError, Rect, Sketch};
 
 /// How one geometry can lie to another. None holds if either is empty.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,13 +22,17 @@ pub enum Relation {
 }
 
 impl Figure<'_> {
-    /// Whether this figure has `relation` to `other`. Only for intersecting may they be invalid.
-    pub fn relates(self, relation: Relation, other: Figure<'_>) -> bool {
-        match relation {
-            Relation::Intersects => copies(self, other).any(|(own, other)| own.meets(&other)),
-            Relation::Covers => self.holding(other) != Location::Outside,
-            Relation::Contains => self.holding(other) == Location::Inside,
-        }
+    /// Whether this figure has `relation` to `other`. Only for intersecting may they be invalid. It fails if the
+    /// test takes seconds.
+    pub fn relates(self, relation: Relation, other: Figure<'_>) -> Result<bool, GeoError> {
+        Effort::bound(|effort| {
+            let (own, other) = (self.under(effort), other.under(effort));
+            match relation {
+                Relation::Intersects => copies(own, other).any(|(own, other)| own.meets(&other)),
+                Relation::Covers => own.holding(other) != Location::Outside,
+                Relation::Contains => own.holding(other) == Location::Inside,
+            }
+        })
     }
 
     /// Whether it has a point in `rect`, in the plane.
@@ -64,7 +69,8 @@ impl Figure<'_> {
                     let part = Sketch { kind, has_extras, parts: vec![part] }
                         .encoded()
                         .expect("the whole was sound");
-                    let places = copies(self, part.figure()).map(|(outer, inner)| outer.holding_flat(&inner));
+                    let places = copies(self, part.figure().under(self.effort))
+                        .map(|(outer, inner)| outer.holding_flat(&inner));
                     places.max().unwrap_or(Location::Outside)
                 }))
             }
@@ -88,20 +94,20 @@ impl Figure<'_> {
         {
             return Location::Outside;
         }
-        let mut contacts = Vec::new();
+        let mut contacts = Contacts::default();
         let leaves = self.any_meeting(inner, |own, theirs| {
-            let (own, theirs, before) = (own.edge, theirs.edge, contacts.len());
-            contacts.extend(own.contacts(theirs));
+            let (own, theirs) = (own.edge, theirs.edge);
+            let crosses = own.contacts(theirs).inspect(|&contact| contacts.add(contact)).count() == 0;
             // Another ring may touch the edge just where it is crossed. That is a contact, and is judged as one.
             let is_touched = || {
                 self.any_side(&own.bounds(), |side| own.holds(side.edge.from) && theirs.holds(side.edge.from))
             };
-            has_area && contacts.len() == before && !is_touched()
+            has_area && crosses && !is_touched()
         });
         if leaves {
             return Location::Outside;
         }
-        let around = distinct(contacts).into_iter().map(|contact| {
+        let around = contacts.points().map(|contact| {
             let (outer, own) = (self.fan(contact), inner.fan(contact));
             if inner.kind().has_area() {
                 let mut spokes = outer.spokes.iter().chain(&own.spokes);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use smallvec::SmallVec;
 
-use crate::area::Outline;
+use crate::area::{Corners, Outline};
 use crate::polygon::Edges;
 use crate::{Area, Cell, Narrow, Neighbourhood, Origin, Point, Reach, Rect, Relation};
 
@@ -39,11 +39,13 @@ enum Kind {
 
 impl Stencil {
     pub(crate) fn new(area: &Area) -> Self {
+        let boxes = |corners: Corners| {
+            let in_world = corners.copies().filter(|copy| copy.west <= 180.0 && copy.east >= -180.0);
+            (Kind::Boxes(in_world.collect()), around(&corners.copy(0.0)))
+        };
         let (kind, around) = match area.outline {
-            Outline::Box(corners) => {
-                let in_world = corners.copies().filter(|copy| copy.west <= 180.0 && copy.east >= -180.0);
-                (Kind::Boxes(in_world.collect()), around(&corners.copy(0.0)))
-            }
+            Outline::Box(corners) => boxes(corners),
+            Outline::Point(point) => boxes(Corners([point.lon(), point.lat(), point.lon(), point.lat()])),
             Outline::Circle { centre, radius_meters } => {
                 let origin = Origin::new(centre);
                 let kind = Kind::Circle { origin, radius_meters, reach: origin.reach(radius_meters) };

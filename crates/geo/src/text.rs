@@ -158,11 +158,18 @@ impl Sketch {
     }
 
     fn write_vertex(&self, f: &mut fmt::Formatter<'_>, vertex: &Vertex, separator: char) -> fmt::Result {
-        write!(f, "{}", vertex[0])?;
+        // Without an exponent, a number can have over 300 digits.
+        let write = |f: &mut fmt::Formatter<'_>, number: f64| match number == 0.0
+            || (1e-7..1e17).contains(&number.abs())
+        {
+            true => write!(f, "{number}"),
+            false => write!(f, "{number:e}"),
+        };
+        write(f, vertex[0])?;
         [vertex[1]]
             .into_iter()
             .chain(self.extras_of(vertex))
-            .try_for_each(|number| write!(f, "{separator}{number}"))
+            .try_for_each(|number| f.write_char(separator).and_then(|()| write(f, number)))
     }
 }
 
@@ -199,7 +206,7 @@ impl Display for Geometry {
 
 impl Geometry {
     /// The geometry in GeoJSON, on one line. That has no place for measures without altitudes.
-    pub fn geojson(&self) -> impl Display {
+    pub fn geojson(&self) -> impl Display + use<> {
         const BRACKETS: [char; 2] = ['[', ']'];
         let mut sketch = self.figure().sketch();
         sketch.has_extras[1] &= sketch.has_extras[0];

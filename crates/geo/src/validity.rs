@@ -7,10 +7,11 @@ use std::collections::{BTreeSet, HashMap};
 use geo::Coord;
 
 use crate::edge::Edge;
-use crate::fan::distinct;
+use crate::effort::Effort;
+use crate::fan::Contacts;
 use crate::figure::Side;
-use crate::sketch::{TOO_FEW_CORNERS, TOO_FEW_ENDS, flat};
-use crate::{Figure, GeoError, Kind};
+use crate::sketch::{TOO_FEW_CORNERS, TOO_FEW_ENDS, Vertex, flat};
+use crate::{Figure, GeoError, Kind, Point};
 
 /// What is wrong, and where.
 type Fault = (&'static str, Coord);
@@ -34,18 +35,22 @@ impl Figure<'_> {
         if !kind.has_area() {
             return Ok(());
         }
+        // Islands and holes come in any order, and the tree of boxes is good only if neighbours follow each other.
+        let place = |ring: &Vec<Vertex>| Point::wrapped(flat(&ring[0])).geohash();
+        plain.parts.iter_mut().for_each(|rings| rings[1..].sort_by_cached_key(place));
+        plain.parts.sort_by_cached_key(|rings| place(&rings[0]));
         let plain = plain.encoded()?;
-        let rings = plain.figure();
-        let checked = contacts(&rings)
-            .and_then(|contacts| check_contacts(&rings, contacts))
-            .and_then(|()| check_nesting(&rings));
+        let checked = Effort::bound(|effort| {
+            let rings = plain.figure().under(effort);
+            check_contacts(&rings, contacts(&rings)?).and_then(|()| check_nesting(&rings))
+        })?;
         checked.map_err(|(reason, place)| kind.fault(reason, place))
     }
 }
 
 /// The points at which different rings touch.
-fn contacts(rings: &Figure<'_>) -> Result<Vec<Coord>, Fault> {
-    let (mut contacts, mut fault) = (Vec::new(), None);
+fn contacts(rings: &Figure<'_>) -> Result<Contacts, Fault> {
+    let (mut contacts, mut fault) = (Contacts::default(), None);
     rings.any_meeting(rings, |a: Side, b: Side| {
         if a.vertex < b.vertex {
             let mut shared = a.edge.contacts(b.edge);
@@ -55,13 +60,13 @@ fn contacts(rings: &Figure<'_>) -> Result<Vec<Coord>, Fault> {
                 Some(first) if shared.any(|other| other != first) => {
                     fault = Some(("two edges overlap", first))
                 }
-                Some(only) if a.path != b.path => contacts.push(only),
+                Some(only) if a.path != b.path => contacts.add(only),
                 Some(only) => fault = (!are_neighbours).then_some(("a ring touches itself", only)),
             }
         }
         fault.is_some()
     });
-    fault.map_or(Ok(distinct(contacts)), Err)
+    fault.map_or(Ok(contacts), Err)
 }
 
 /// About where two edges cross.
@@ -72,9 +77,9 @@ fn crossing(a: Edge, b: Edge) -> Coord {
 }
 
 /// Rings must not cross where they touch, and those of one polygon must not touch in a circle.
-fn check_contacts(rings: &Figure<'_>, contacts: Vec<Coord>) -> Result<(), Fault> {
+fn check_contacts(rings: &Figure<'_>, contacts: Contacts) -> Result<(), Fault> {
     let mut chains = Chains::default();
-    for contact in contacts {
+    for contact in contacts.points() {
         let fan = rings.fan(contact);
         let mut previous = None;
         for &[(one, ring), (other, _)] in fan.spokes.as_chunks().0 {

@@ -82,8 +82,9 @@ async fn serve_connection(incoming: Incoming, service: Arc<dyn Service>, shared:
         tokio::spawn(async move {
             let mut inbox = Inbox::new(stream);
             while session.begin_call(&mut inbox).await.is_some() {
-                // A full buffer of calls that are ready at once must not starve other tasks.
-                for _ in 0..4 {
+                // A full buffer of calls that are ready at once must not starve other tasks. Their replies leave when
+                // this one yields, so the caller has work while the rest are answered.
+                for _ in 0..16 {
                     tokio::task::consume_budget().await;
                 }
             }

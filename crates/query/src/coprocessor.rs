@@ -6,7 +6,9 @@ use ninecell_geo::{Labels, Stencil};
 use ninecell_model::wire::{Found, Goal, Plan, Usage};
 use ninecell_model::{Bounds, ColumnId, Hold, KeyPart, Schema, Span, invalid};
 
+use crate::Pace;
 use crate::each::each;
+use crate::expr::compares_geometries;
 use crate::nearest::{Sought, nearest};
 use crate::page::{Page, Wanted};
 use crate::reduce::{Reducer, columns_with_zone};
@@ -36,6 +38,9 @@ impl<'a> Coprocessor<'a> {
         let (sieve, columns) = (Sieve::new(self.plan, schema)?, &self.plan.columns);
         if self.zones.is_some() && schema.position().is_none() {
             return Err(invalid!("only points can be joined to zones").into());
+        }
+        if scan.meter.pace() == Pace::Brief && self.compares_shapes(schema) {
+            return Err(Stop::WouldBlock);
         }
         if matches!(self.plan.goal, Goal::Nearest { .. } | Goal::Rows { .. }) && schema.shape().is_none() {
             scan.readers.iter_mut().for_each(|reader| reader.expected = columns);
@@ -68,9 +73,23 @@ impl<'a> Coprocessor<'a> {
             scan,
             sieve,
             (span, keys),
-            (places, squares.as_ref().or(self.zones.as_ref())),
+            (
+                places,
+                squares.as_ref().or(self.zones.as_ref()),
+                self.plan.zones.as_ref().map_or(0, |zones| zones.shapes.len()),
+            ),
             Page::new(wanted),
         )
+    }
+
+    /// Whether one row can take long, which a meter would learn too late.
+    fn compares_shapes(&self, schema: &Schema) -> bool {
+        let reduction =
+            if let Goal::Reduce { reduction, .. } = &self.plan.goal { Some(reduction) } else { None };
+        let exprs =
+            self.plan.filter.iter().chain(reduction.into_iter().flat_map(|reduction| reduction.exprs()));
+        exprs.flat_map(|expr| expr.ops()).any(compares_geometries)
+            || schema.shape().is_some() && self.plan.goal.area().is_some_and(|area| area.is_intricate())
     }
 }
 

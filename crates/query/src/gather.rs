@@ -11,19 +11,30 @@ use crate::{Place, Scan, Stop};
 
 /// A gather holds about this many bytes of blocks at most, and one wave more.
 const GATHER_BYTES_MAX: usize = 24 << 20;
-/// Runs in memory are single large blocks, and holding them costs nothing more.
-const BLOCK_BYTES_COUNTED_MAX: usize = 1 << 20;
+/// A larger block has large rows, or is a whole run in memory, so what counts is the rows that are taken from it.
+const BLOCK_BYTES_COUNTED_MAX: usize = 256 << 10;
 const WAVE_BLOCKS: usize = 16;
 
 impl Scan<'_> {
     /// Reads `columns` for the first of `places`: all of them, or as many as memory comfortably holds.
     pub fn gather_some(&mut self, places: &[Place], columns: &[ColumnId]) -> Result<Batch, Stop> {
+        self.gather_about(places, columns, GATHER_BYTES_MAX)
+    }
+
+    /// Does the same, but ends with the large row that passes `wanted_bytes`.
+    pub(crate) fn gather_about(
+        &mut self,
+        places: &[Place],
+        columns: &[ColumnId],
+        wanted_bytes: usize,
+    ) -> Result<Batch, Stop> {
         self.meter.charge(places.len() * columns.len())?;
+        let (mut large, mut picked_bytes) = (Vec::new(), 0);
         let (mut sources, mut numbers, mut bytes) = (Vec::new(), HashMap::default(), 0);
         let mut latest: SmallVec<[(Range<usize>, usize); 4]> = smallvec![(0..0, 0); self.readers.len()];
         let mut picks = Vec::with_capacity(places.len());
-        while picks.len() < places.len() && bytes <= GATHER_BYTES_MAX {
-            let mut wave = SmallVec::<[_; WAVE_BLOCKS]>::new();
+        while picks.len() < places.len() && bytes <= GATHER_BYTES_MAX && picked_bytes <= wanted_bytes {
+            let (mut wave, first) = (SmallVec::<[_; WAVE_BLOCKS]>::new(), picks.len());
             for &Place { run, row } in &places[picks.len()..] {
                 if !latest[run].0.contains(&row) {
                     if wave.len() == WAVE_BLOCKS {
@@ -39,11 +50,19 @@ impl Scan<'_> {
                 wave.iter().for_each(|(run, block)| self.readers[*run].warm(block, columns));
             }
             for (run, block) in &wave {
-                sources.push(self.readers[*run].columns(block, columns)?);
+                let rows = self.readers[*run].columns(block, columns)?;
+                let size = rows.bytes();
+                large.extend((size > BLOCK_BYTES_COUNTED_MAX).then_some(sources.len()));
+                bytes += size.min(BLOCK_BYTES_COUNTED_MAX);
+                sources.push(rows);
             }
-            if picks.len() < places.len() {
-                let loaded = &sources[sources.len() - wave.len()..];
-                bytes += loaded.iter().map(|rows| rows.bytes().min(BLOCK_BYTES_COUNTED_MAX)).sum::<usize>();
+            if !large.is_empty() {
+                let sizers: Vec<_> = large.iter().map(|&source| sources[source].row_sizer()).collect();
+                let last = picks[first..].iter().position(|(source, row)| {
+                    picked_bytes += large.binary_search(source).map_or(0, |place| sizers[place](*row));
+                    picked_bytes > wanted_bytes
+                });
+                picks.truncate(last.map_or(usize::MAX, |last| first + last + 1));
             }
         }
         if let Some(&(source, row)) = picks.first() {

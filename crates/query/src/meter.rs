@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::time::Instant;
 
+use ninecell_geo::GeoError;
 use ninecell_model::limits::REQUEST_TIME_MAX;
 use ninecell_model::wire::{Read, Refusal};
 use ninecell_model::{InputError, invalid};
@@ -37,6 +38,12 @@ pub enum Stop {
     /// This node's disk is at fault.
     #[error("{0}")]
     Storage(String),
+}
+
+impl From<GeoError> for Stop {
+    fn from(error: GeoError) -> Self {
+        Self::Invalid(error.into())
+    }
 }
 
 impl From<Stop> for Refusal {

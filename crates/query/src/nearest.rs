@@ -14,7 +14,7 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use arrow_array::{BinaryArray, Float64Array};
-use ninecell_geo::{Cell, Figure, Neighbourhood, Origin, Point, Rect, Relation};
+use ninecell_geo::{Cell, Figure, Neighbourhood, Origin, Point, Rect};
 use ninecell_model::limits::{EACH_PAIRS_MAX, NEAREST_BYTES_MAX, NEAREST_MAX};
 use ninecell_model::wire::Found;
 use ninecell_model::{Batch, ColumnId, Key, KeyPart, Schema, Span, invalid};
@@ -258,10 +258,12 @@ impl Search<'_, '_> {
                 for (place, &row) in passed.places().zip(passed.rows) {
                     let shape = Figure::new(shapes.value(row as usize));
                     meter.charge(SHAPE_DISTANCE_WORK + shape.len() / 16)?;
-                    let meters = Figure::with_point(sought.point, |point| match sought.k {
-                        Some(_) => shape.distance_meters(point, bound_meters),
-                        None => shape.relates(Relation::Intersects, point).then_some(0.0),
-                    });
+                    let meters = match sought.k {
+                        Some(_) => Figure::with_point(sought.point, |point| {
+                            shape.distance_meters(point, bound_meters)
+                        })?,
+                        None => shape.holds(sought.point).then_some(0.0),
+                    };
                     self.best.extend(
                         meters
                             .filter(|&meters| sought.is_due(meters))

@@ -149,7 +149,7 @@ impl<'a> Page<'a> {
             Wanted::Reduced(reducer) => found.rows = reducer.finish()?,
             Wanted::Rows { columns, limit } => {
                 let wanted = self.matched.min(limit.max(1)) as usize;
-                let rows = scan.gather_some(&self.places[..wanted], columns)?;
+                let rows = scan.gather_about(&self.places[..wanted], columns, BYTES_MAX)?;
                 found.rows = rows.chunks(wanted, BYTES_MAX).next().unwrap_or_default();
                 found.matched = found.rows.len() as u64;
                 left_out = self.places.get(found.rows.len()).map(|&place| scan.key(place)).transpose()?;

@@ -20,6 +20,9 @@ use crate::{Scan, Stop, Stretch};
 
 /// A page ends after some tens of milliseconds, so that an abandoned query stops soon.
 pub(crate) const PAGE_WORK_MAX: usize = 8_000_000;
+const PAGE_WORK_PER_EDGE: usize = 64;
+/// A step of a join makes at most this many pairs, or those of one point.
+const STEP_PAIRS_MAX: usize = 1 << 20;
 const CELL_WORK: usize = 16;
 const LOCATE_WORK: usize = 32;
 /// Below this many shapes, testing the bounds of each is quicker than quartering their cell.
@@ -55,6 +58,8 @@ struct Walk<'a, 'b> {
     scan: &'a mut Scan<'b>,
     sieve: Sieve,
     page: Page<'a>,
+    /// How many zones a join has.
+    zones: usize,
     work_max: usize,
     is_full: bool,
     /// The first key that did not fit the page. The walk is over once it is known.
@@ -66,11 +71,14 @@ pub(crate) fn within<'a>(
     scan: &'a mut Scan<'_>,
     sieve: Sieve,
     (span, keys): (&Span, Option<&[Span]>),
-    (places, labels): (Places<'_>, Option<&Labels>),
+    (places, labels, zones): (Places<'_>, Option<&Labels>, usize),
     page: Page<'a>,
 ) -> Result<Found, Stop> {
-    let work_max = scan.meter.spent() + PAGE_WORK_MAX;
-    let mut walk = Walk { scan, sieve, page, work_max, is_full: false, resume: None };
+    // Each page first walks down to where the last one ended, and that must not be most of its work.
+    let edges = labels.map_or(0, Labels::cost)
+        + if let Places::Points(stencil) = places { stencil.patch().cost() } else { 0 };
+    let work_max = scan.meter.spent() + PAGE_WORK_MAX.max(edges * PAGE_WORK_PER_EDGE);
+    let mut walk = Walk { scan, sieve, page, zones, work_max, is_full: false, resume: None };
     match (places, keys) {
         (Places::Points(stencil), None) => {
             let whole = walk.scan.within(span)?;
@@ -110,7 +118,11 @@ impl Walk<'_, '_> {
         if self.resume.is_some() {
             return Ok(());
         }
-        self.scan.meter.charge(CELL_WORK + area.map_or(0, Patch::cost) + labels.map_or(0, Labels::cost))?;
+        self.scan.meter.charge(
+            CELL_WORK
+                + area.map_or(0, Patch::cost)
+                + labels.map_or(0, |labels| labels.cost() + labels.whole()),
+        )?;
         let patch = match area.map_or(Overlap::Inside, |area| area.narrow(cell)) {
             Overlap::Outside => return Ok(()),
             Overlap::Inside => None,
@@ -204,9 +216,12 @@ impl Walk<'_, '_> {
         // The labels of all the rows, unless they depend on the positions.
         let (shared, label_work) = match labeller {
             Labeller::None => (Some(None), 0),
-            Labeller::InCell(labels) => (labels.shared().map(Some), labels.cost()),
+            Labeller::InCell(labels) => (labels.shared().map(Some), labels.cost() + labels.whole()),
             Labeller::Scattered(_) => (None, LOCATE_WORK),
         };
+        let labels_max =
+            if matches!(labeller, Labeller::InCell(_)) { label_work.min(self.zones) } else { self.zones };
+        let step_max = (PAGE_WORK_MAX / label_work.max(1)).min(STEP_PAIRS_MAX / labels_max.max(1));
         let shared = shared.filter(|_| matches!(test, Test::Nothing));
         while !rest.is_empty() {
             if self.is_full {
@@ -219,8 +234,7 @@ impl Walk<'_, '_> {
                 self.page.count(labels, self.scan.live(&std::mem::take(&mut rest)) as u64);
             } else {
                 let step = self.page.step_rows(shared == Some(None), self.sieve.examined);
-                let step =
-                    self.scan.take_first(&mut rest, step.min(PAGE_WORK_MAX / label_work.max(1)).max(1))?;
+                let step = self.scan.take_first(&mut rest, step.min(step_max).max(1))?;
                 meter.charge(step.len() * label_work)?;
                 self.sift(&step, &mut test, &mut labeller, shared)?;
             }
@@ -248,18 +262,27 @@ impl Walk<'_, '_> {
             });
         }
         if let Test::Shapes(area) = test {
-            let is_placed =
-                |shape: Figure<'_>| meter.charge(area.cost(shape.len())).map(|()| area.selects(shape));
+            let is_placed = |shape: Figure<'_>| {
+                meter.charge(area.cost(shape.len())).and_then(|()| Ok(area.selects(shape)?))
+            };
             return sieve.by_shape(scan, step, is_placed, |passed, _| page.add(passed, meter));
         }
         let accept = |passed: Passed<'_, '_>, lons: &[f64], lats: &[f64]| {
             match labeller {
                 Labeller::None => return page.add(passed, meter),
                 Labeller::InCell(labels) => page.add_labelled(&passed, |row| labels.of(lons[row], lats[row])),
-                Labeller::Scattered(locator) => page.add_labelled(&passed, |row| {
-                    let (lon, lat) = (lons[row], lats[row]);
-                    Point::new(lon, lat).map(|point| locator.at(point).of(lon, lat)).unwrap_or_default()
-                }),
+                Labeller::Scattered(locator) => {
+                    let mut pairs = 0;
+                    page.add_labelled(&passed, |row| {
+                        let (lon, lat) = (lons[row], lats[row]);
+                        let labels = Point::new(lon, lat)
+                            .map(|point| locator.at(point).of(lon, lat))
+                            .unwrap_or_default();
+                        pairs += labels.len();
+                        labels
+                    });
+                    meter.charge(pairs)?;
+                }
             }
             Ok(())
         };

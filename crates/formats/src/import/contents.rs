@@ -15,14 +15,15 @@ use super::{ImportError, ImportOptions, Meter, load};
 pub struct Contents {
     /// The file's columns. An id that derives from its content is not among them.
     pub columns: Vec<Column>,
-    /// What was changed or left out.
+    /// What was changed.
     pub notes: Vec<String>,
     batches: Vec<Batch>,
 }
 
-/// Reads the points or the shapes that a query is about, by the rules of [`import`](super::import).
+/// Reads the points or the shapes that a query is about, by the rules of [`import`](super::import). Ids may
+/// repeat.
 pub fn read_file(file: &Path, options: &ImportOptions) -> Result<Contents, ImportError> {
-    let plan = Plan::new(file, options.clone(), None, &Meter(Arc::new(drop)))?;
+    let plan = Plan::of_every_row(file, options.clone(), None, &Meter(Arc::new(drop)))?;
     let (mut batches, mut bytes) = (Vec::new(), 0);
     load::cut(&plan, |batch, _| {
         bytes += batch.bytes();
@@ -36,7 +37,7 @@ pub fn read_file(file: &Path, options: &ImportOptions) -> Result<Contents, Impor
     })?;
     let is_own = |column: &&Column| !plan.layout.id.is_empty() || plan.schema.primary_key() != [column.id];
     let columns = plan.schema.columns().iter().filter(is_own).cloned().collect();
-    Ok(Contents { columns, notes: plan.losses, batches })
+    Ok(Contents { columns, notes: Vec::from_iter(plan.repairs), batches })
 }
 
 impl Contents {

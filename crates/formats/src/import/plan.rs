@@ -25,8 +25,9 @@ pub(super) struct Plan {
     pub(super) positions: KeySample,
     /// The report, if the load succeeds.
     pub(super) report: ImportReport,
-    /// Those of its notes that tell of rows which are not as the file has them.
-    pub(super) losses: Vec<String>,
+    /// The note that tells of repairs.
+    pub(super) repairs: Option<String>,
+    id_keys: Vec<u64>,
 }
 
 pub(super) enum Origin {
@@ -41,6 +42,25 @@ pub(super) enum Origin {
 impl Plan {
     /// Reads the whole file. `existing` is the table's schema, if there is a table.
     pub(super) fn new(
+        file: &Path,
+        options: ImportOptions,
+        existing: Option<Schema>,
+        meter: &Meter,
+    ) -> Result<Self, ImportError> {
+        let mut plan = Self::of_every_row(file, options, existing, meter)?;
+        let repeats = Repeats::find(&plan.source, &plan.layout, std::mem::take(&mut plan.id_keys), meter)?;
+        let report = &mut plan.report;
+        (report.rows_collapsed, report.rows_superseded) = (repeats.identical, repeats.differing);
+        report.rows_stored -= repeats.identical + repeats.differing;
+        report.notes.extend((repeats.differing > 0).then(|| {
+            let rows = counted(repeats.differing, "row");
+            format!("{rows} gave way to a later, different row with the same id: {}", repeats.example)
+        }));
+        Ok(Self { repeats, ..plan })
+    }
+
+    /// A plan that keeps the rows whose ids repeat.
+    pub(super) fn of_every_row(
         file: &Path,
         options: ImportOptions,
         existing: Option<Schema>,
@@ -63,6 +83,9 @@ impl Plan {
     ) -> Result<Self, ImportError> {
         let expected = Expected { options: &options, existing: existing.as_ref() };
         let source = Source::open(file, geometries, |names| expected.is_header(names))?;
+        if existing.is_none() && source.begins_with_shape() {
+            return Err(invalid!("{NOT_A_POINT}").into());
+        }
         let mut layout = Layout::new(&source, options, existing)?;
         let mut survey = Survey::take(&source, &mut layout, meter)?;
         std::mem::take(&mut survey.bad_rows).into_result()?;
@@ -87,17 +110,32 @@ impl Plan {
         };
         let origins = schema.columns().iter().map(origin).collect();
 
-        let repeats = Repeats::find(&source, &layout, std::mem::take(&mut survey.id_keys), meter)?;
-        let losses = losses(&survey, &repeats);
+        let repairs = survey.repaired.map(|(place, count)| {
+            format!("repaired {}, first on {place}", counted(count, "invalid polygon"))
+        });
         let report = ImportReport {
             rows_read: survey.rows,
-            rows_stored: survey.rows - repeats.identical - repeats.differing,
-            rows_collapsed: repeats.identical,
-            rows_superseded: repeats.differing,
+            rows_stored: survey.rows,
+            rows_collapsed: 0,
+            rows_superseded: 0,
             created: layout.existing.is_none(),
-            notes: [notes(&source, &layout, &schema, &survey, &attributes), losses.clone()].concat(),
+            notes: notes(&source, &layout, &schema, &survey, &attributes)
+                .into_iter()
+                .chain(repairs.clone())
+                .collect(),
         };
-        Ok(Self { source, layout, schema, origins, repeats, positions: survey.positions, report, losses })
+        let Survey { positions, id_keys, .. } = survey;
+        Ok(Self {
+            source,
+            layout,
+            schema,
+            origins,
+            repeats: Repeats::default(),
+            positions,
+            report,
+            repairs,
+            id_keys,
+        })
     }
 }
 
@@ -206,15 +244,4 @@ fn notes(
         notes.push(format!("quotes enclose a line break in {}, first on {place}", counted(count, "row")));
     }
     notes
-}
-
-fn losses(survey: &Survey, repeats: &Repeats) -> Vec<String> {
-    let repairs = survey
-        .repaired
-        .map(|(place, count)| format!("repaired {}, first on {place}", counted(count, "invalid polygon")));
-    let superseded = (repeats.differing > 0).then(|| {
-        let rows = counted(repeats.differing, "row");
-        format!("{rows} gave way to a later, different row with the same id: {}", repeats.example)
-    });
-    repairs.into_iter().chain(superseded).collect()
 }

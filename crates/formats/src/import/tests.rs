@@ -441,7 +441,8 @@ fn an_id_property_comes_before_the_feature_id() {
 fn one_feature_that_is_no_point_makes_a_table_of_shapes() {
     let line = r#""id":2,"geometry":{"coordinates":[[1,2,9],[3,4,8]],"type":"LineString"}"#;
     let content = collection(&[r#""id":1,"properties":{"geom":7}"#, line, r#""id":3,"geometry":null"#]);
-    let rows = "id:int|geom_2:int|geom:geometry\n1|7|POINT(1 2)\n2||LINESTRING Z (1 2 9,3 4 8)\n3||\n";
+    let rows =
+        "id:int|geom_2:int|geom:geometry\n1|7|POINT(1 2)\n2|NULL|LINESTRING Z (1 2 9,3 4 8)\n3|NULL|NULL\n";
     assert_eq!(loaded(&content, "").rows(), rows);
     assert_eq!(
         loaded("id;outline\n1;POINT (1 2)\n", "outline:geometry").rows(),

@@ -188,6 +188,17 @@ impl Source {
         }
     }
 
+    /// Whether it is read as points, and meets another geometry before the first.
+    pub(crate) fn begins_with_shape(&self) -> bool {
+        let mut visit = |_, row: Result<Row<'_>, InputError>| match row {
+            Ok(_) => Err(invalid!("a point was seen")),
+            Err(cause) if cause.0 == NOT_A_POINT => Err(cause),
+            Err(_) => Ok(()),
+        };
+        self.geometries() == Some(Geometries::Points)
+            && self.scan(&mut visit).is_err_and(|cause| cause.0 == NOT_A_POINT)
+    }
+
     /// What was passed over to reach the rows.
     pub(crate) fn note(&self) -> Option<String> {
         match &self.syntax {

@@ -24,23 +24,27 @@ fn read(text: &str) -> Option<Result<Geometry, GeoError>> {
 fn answer(operation: &str, a: Figure<'_>, b: Figure<'_>, third: Option<&str>) -> Option<String> {
     let unit_meters = EARTH_RADIUS_METERS * SCALE.to_radians();
     let holds = match operation {
-        "intersects" => a.relates(Relation::Intersects, b),
-        "disjoint" => !a.relates(Relation::Intersects, b),
-        "contains" => a.relates(Relation::Contains, b),
-        "within" => b.relates(Relation::Contains, a),
-        "covers" => a.relates(Relation::Covers, b),
-        "coveredBy" => b.relates(Relation::Covers, a),
-        "isWithinDistance" => a.distance_meters(b, third?.parse::<f64>().ok()? * unit_meters).is_some(),
+        "intersects" => a.relates(Relation::Intersects, b).unwrap(),
+        "disjoint" => !a.relates(Relation::Intersects, b).unwrap(),
+        "contains" => a.relates(Relation::Contains, b).unwrap(),
+        "within" => b.relates(Relation::Contains, a).unwrap(),
+        "covers" => a.relates(Relation::Covers, b).unwrap(),
+        "coveredBy" => b.relates(Relation::Covers, a).unwrap(),
+        "isWithinDistance" => {
+            a.distance_meters(b, third?.parse::<f64>().ok()? * unit_meters).unwrap().is_some()
+        }
         // JTS puts an empty geometry at distance zero, and PostGIS at none.
         "distance" => {
-            return Some((a.distance_meters(b, f64::INFINITY).unwrap_or(0.0) / unit_meters).to_string());
+            return Some(
+                (a.distance_meters(b, f64::INFINITY).unwrap().unwrap_or(0.0) / unit_meters).to_string(),
+            );
         }
         // The matrix of a true case says which of our predicates hold.
         "relate" => {
             let has = |places: &[usize]| places.iter().any(|&place| third.unwrap().as_bytes()[place] != b'F');
             let (meets, covers) = (has(&[0, 1, 3, 4]), !has(&[6, 7]));
             [Relation::Intersects, Relation::Covers, Relation::Contains]
-                .map(|relation| a.relates(relation, b))
+                .map(|relation| a.relates(relation, b).unwrap())
                 == [meets, meets && covers, has(&[0]) && covers]
         }
         _ => return None,

@@ -104,7 +104,7 @@ fn relations_are_those_of_geo() {
             (a, b) = (densified(&a), if rng.bool() { densified(&b) } else { b });
         }
         let found = [Relation::Intersects, Relation::Covers, Relation::Contains]
-            .map(|own| a.figure().relates(own, b.figure()));
+            .map(|own| a.figure().relates(own, b.figure()).unwrap());
         assert_eq!(found, expected, "{a} and {b}");
         held.iter_mut().zip(found).for_each(|(count, holds)| *count += usize::from(holds));
     });
@@ -178,8 +178,8 @@ fn distances_are_the_least_along_the_edges() {
         } else {
             point.into()
         };
-        let found = shape.figure().distance_meters(other.figure(), f64::INFINITY).unwrap();
-        if shape.figure().relates(Relation::Intersects, other.figure()) {
+        let found = shape.figure().distance_meters(other.figure(), f64::INFINITY).unwrap().unwrap();
+        if shape.figure().relates(Relation::Intersects, other.figure()).unwrap() {
             return assert_eq!(found, 0.0);
         }
         let to_other = |own| match other.figure().point() {
@@ -188,9 +188,9 @@ fn distances_are_the_least_along_the_edges() {
         };
         let expected = sampled_meters(&shape, &to_other, 100);
         assert!((found - expected).abs() < 1e-5, "{shape} to {other}: {found}, not {expected}");
-        let dense = densified(&shape).figure().distance_meters(other.figure(), expected + 1e-4);
+        let dense = densified(&shape).figure().distance_meters(other.figure(), expected + 1e-4).unwrap();
         assert!(dense.is_some_and(|dense| (dense - expected).abs() < 1e-5), "{shape} to {other}: {dense:?}");
-        assert_eq!(shape.figure().distance_meters(other.figure(), found - 1e-4), None);
+        assert_eq!(shape.figure().distance_meters(other.figure(), found - 1e-4).unwrap(), None);
         apart += 1;
     });
     assert!(apart > 700, "{apart}");
@@ -211,7 +211,8 @@ fn the_cells_of_a_shape_never_hide_it_from_an_area() {
             _ => Area::of(outline),
         };
         let area = if rng.bool() { area.unwrap().touching() } else { area.unwrap() };
-        let (own, selects) = (Cell::of_extent(shape.figure().bounds()), area.selects(shape.figure()));
+        let (own, selects) =
+            (Cell::of_extent(shape.figure().bounds()), area.selects(shape.figure()).unwrap());
         assert!(own.level() + 3 >= scale.min(29), "{shape} is in {own}");
         let mut cell = Cell::WORLD;
         loop {
@@ -245,15 +246,16 @@ fn the_antimeridian_is_one_line() {
     ]
     .map(|text| text.parse().unwrap());
     let holds = |shape: &Geometry, lon, lat| {
-        Area::from(Point::new(lon, lat).unwrap()).touching().selects(shape.figure())
+        Area::from(Point::new(lon, lat).unwrap()).touching().selects(shape.figure()).unwrap()
     };
     assert_eq!(
         [holds(&fiji, -180.0, -18.0), holds(&unsplit, -178.0, -18.0), holds(&fiji, -179.5, -18.0)],
         [true, true, false]
     );
-    assert!(unsplit.figure().relates(Relation::Contains, fiji.figure()));
-    let covers =
-        |west, east, shape: &Geometry| Area::bbox(west, -90.0, east, 90.0).unwrap().selects(shape.figure());
+    assert!(unsplit.figure().relates(Relation::Contains, fiji.figure()).unwrap());
+    let covers = |west, east, shape: &Geometry| {
+        Area::bbox(west, -90.0, east, 90.0).unwrap().selects(shape.figure()).unwrap()
+    };
     assert_eq!(
         [covers(170.0, -170.0, &fiji), covers(170.0, 180.0, &fiji), covers(170.0, 180.0, &zone)],
         [true, false, true]
@@ -343,7 +345,7 @@ fn text_and_bytes_come_back_as_they_went_in() {
         bytes.truncate(bytes.len() - usize::from(rng.u8(..20) == 0));
         if let Ok(other) = Geometry::from_bytes(&bytes) {
             assert_eq!(other.to_string().parse::<Sketch>().and_then(Sketch::encoded).as_ref(), Ok(&other));
-            other.figure().relates(Relation::Contains, geometry.figure());
+            other.figure().relates(Relation::Contains, geometry.figure()).unwrap();
         }
     });
 }
@@ -365,4 +367,31 @@ fn a_refusal_has_the_reason_and_the_place() {
         let refusal = text.parse::<Geometry>().unwrap_err().0;
         assert!(refusal.contains(cause), "{text}: {refusal}");
     }
+}
+
+#[test]
+fn a_test_of_edges_that_all_lie_close_together_is_cut_short() {
+    // Each edge of either comb is beside every edge of the other, and none meet.
+    let comb = |west: f64| {
+        let tooth = |step: i32| [0.0, 50.0].map(|rise| (west + f64::from(step) * 1e-5 + rise, rise));
+        Geometry::new(geo::LineString::from_iter((0..40_000).flat_map(tooth))).unwrap()
+    };
+    let refusal = comb(0.0).figure().relates(Relation::Intersects, comb(1.0).figure()).unwrap_err();
+    assert!(refusal.0.contains("limit"), "{refusal}");
+}
+
+#[test]
+fn islands_in_any_order_are_checked_within_that_limit() {
+    let mut places =
+        Vec::from_iter((0..40_000).map(|place| (f64::from(place % 200) / 4.0, f64::from(place / 200) / 4.0)));
+    Rng::with_seed(1).shuffle(&mut places);
+    let island = |&(x, y): &(f64, f64)| geo::Rect::new((x, y), (x + 0.1, y + 0.1)).to_polygon();
+    assert_eq!(Geometry::new(geo::MultiPolygon::from_iter(places.iter().map(island))).map(drop), Ok(()));
+}
+
+#[test]
+fn tiny_and_huge_numbers_print_briefly_and_read_back() {
+    let text = "POINT Z (5e-324 -1.5e-300 1e308)";
+    let point: Geometry = text.parse().unwrap();
+    assert_eq!((point.to_string(), point.geojson().to_string().parse()), (text.into(), Ok(point)));
 }

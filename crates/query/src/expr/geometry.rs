@@ -53,20 +53,19 @@ pub(super) fn call(function: Spatial, operands: &[&Operand], rows: usize) -> Res
         }
         Spatial::Relates(relation) => {
             let second = figures(operands[1])?;
-            Arc::new(BooleanArray::from_iter(
-                rows.map(|row| Some(first(row)?.relates(relation, second(row)?))),
-            ))
+            let holds = |row| Some(first(row)?.relates(relation, second(row)?));
+            Arc::new(rows.map(|row| holds(row).transpose()).collect::<Result<BooleanArray, _>>()?)
         }
         Spatial::Distance => {
             let second = figures(operands[1])?;
-            Arc::new(Float64Array::from_iter(
-                rows.map(|row| first(row)?.distance_meters(second(row)?, f64::INFINITY)),
-            ))
+            let meters = |row| first(row)?.distance_meters(second(row)?, f64::INFINITY).transpose();
+            Arc::new(rows.map(|row| meters(row).transpose()).collect::<Result<Float64Array, _>>()?)
         }
         Spatial::IsNear => {
             let (second, meters) = (figures(operands[1])?, floats(operands[2])?);
-            let is_near = |row| Some(first(row)?.distance_meters(second(row)?, meters(row)?).is_some());
-            Arc::new(BooleanArray::from_iter(rows.map(is_near)))
+            let is_near =
+                |row| Some(first(row)?.distance_meters(second(row)?, meters(row)?).map(|gap| gap.is_some()));
+            Arc::new(rows.map(|row| is_near(row).transpose()).collect::<Result<BooleanArray, _>>()?)
         }
         Spatial::Square(grid) => {
             // Neighbours mostly lie in the same square.

@@ -41,7 +41,7 @@ pub(crate) use aggregate::{Aggregates, spare_columns};
 pub(crate) use bind::Binder;
 pub(crate) use conditions::{all_of, conditions};
 pub(crate) use names::{Joined, Output, place_of};
-pub(crate) use program::{Program, check_steps};
+pub(crate) use program::{Program, check_steps, compares_geometries};
 pub(crate) use term::excerpt;
 
 /// Reads a condition in SQL expression syntax.

@@ -123,7 +123,7 @@ impl Program {
     /// About the work of one row.
     pub(crate) fn work(&self) -> usize {
         let work = |step: &Step| match step.op {
-            Op::Call(Function::Spatial(Spatial::Relates(_) | Spatial::Distance | Spatial::IsNear)) => 200,
+            ref op if compares_geometries(op) => 200,
             Op::Call(_) => 16,
             Op::Like { .. } | Op::In(..) | Op::Choose => 4,
             _ => 1,
@@ -198,6 +198,10 @@ pub(super) fn fold(ops: &[Op], data_type: DataType) -> Result<Value, InputError>
 /// Whether some values make the step fail. Such a step gives NULL for NULL.
 pub(super) fn can_fail(op: &Op) -> bool {
     matches!(op, Op::Arithmetic(_) | Op::Call(_))
+}
+
+pub(crate) fn compares_geometries(op: &Op) -> bool {
+    matches!(op, Op::Call(Function::Spatial(Spatial::Relates(_) | Spatial::Distance | Spatial::IsNear)))
 }
 
 pub(crate) fn check_steps(steps: usize) -> Result<usize, InputError> {

@@ -5,10 +5,11 @@
 //! where an outer join allows. A [`Splicer`] makes of the replies the pages that the plan expects.
 
 use ninecell_geo::{Pairing, Relation};
-use ninecell_model::expr::{Expr, Function, Op, Spatial};
+use ninecell_model::expr::{Comparison, Expr, Function, Op, Spatial};
 use ninecell_model::reduction::SortKey;
 use ninecell_model::wire::{Goal, Plan};
 use ninecell_model::{Column, ColumnId, InputError, Schema, Value, invalid, same_name};
+use sqlparser::ast::SelectItem;
 
 use super::bind::{self, Bound};
 use super::clauses::{Clauses, JoinClause, refuse};
@@ -44,6 +45,8 @@ pub enum Method {
         k: usize,
         /// None of those is farther than this.
         radius_meters: f64,
+        /// Whether a row that has the point's own id is passed over.
+        skips_same_id: bool,
         /// Whether a point without any is kept.
         keeps_unmatched: bool,
     },
@@ -137,9 +140,14 @@ pub(super) fn bind(
             let inner = Clauses::of(subquery)?;
             let search =
                 bind::bind(&inner, binder(table(inner.alias.unwrap_or(names[1]), other, false, true)))?;
-            let (columns, method, filter) = nearest(clause, &inner, search, &places, other)?;
+            let (columns, method, filter) = nearest(clause, &inner, search, &places, [points, other])?;
+            let has_all = inner
+                .items
+                .iter()
+                .any(|item| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..)));
+            let place = table(aliases[1], other, false, false).place.filter(|_| has_all);
             let joined =
-                Joined { alias: aliases[1].into(), columns, place: None, is_first: false, is_inner: false };
+                Joined { alias: aliases[1].into(), columns, place, is_first: false, is_inner: false };
             let mut query = bind::bind(clauses, binder(joined))?;
             let (written, mut shares) = (query.filter.take(), Shares::default());
             (shares.pairs, shares.points) = written.iter().flat_map(conditions).partition(|ops| sides(ops).1);
@@ -172,7 +180,10 @@ pub(super) fn bind(
     let mut read = splicer.other_columns();
     match method {
         Method::Zones { .. } => read.extend(other.place_columns().chain(other.primary_key().iter().copied())),
-        Method::Nearest { .. } => select.plan.columns.extend(points.place_columns()),
+        Method::Nearest { skips_same_id, .. } => {
+            let id = points.primary_key().iter().copied().filter(|_| skips_same_id);
+            select.plan.columns.extend(points.place_columns().chain(id));
+        }
     }
     for columns in [&mut read, &mut select.plan.columns] {
         columns.sort_unstable();
@@ -242,7 +253,7 @@ fn nearest(
     clauses: &Clauses<'_>,
     mut search: Bound,
     places: &Places,
-    other: &Schema,
+    [points, other]: [&Schema; 2],
 ) -> Result<(Vec<Output>, Method, Option<Expr>), InputError> {
     refuse([
         (join.keeps[1], "a RIGHT or FULL JOIN LATERAL"),
@@ -263,6 +274,15 @@ fn nearest(
             && !key.nulls_first
             && steps == Some(&[Op::Call(Function::Spatial(Spatial::Distance))])
     };
+    let only_id = |schema: &Schema| <[_; 1]>::try_from(schema.primary_key()).ok().map(|[id]| id);
+    let (own_id, other_id) =
+        (only_id(points).map(Op::Column), only_id(other).map(|id| Op::Column(id.incoming())));
+    // Ties go to the lower id in any case.
+    search.order.pop_if(|key| !key.descending && key.value.ops() == other_id.as_slice());
+    let differs = |ops: &[Op]| {
+        let are_ids = |a, b| (Some(a), Some(b)) == (own_id.as_ref(), other_id.as_ref());
+        matches!(ops, [a, b, Op::Compare(Comparison::NotEqual)] if are_ids(a, b) || are_ids(b, a))
+    };
     let (Some(k), true) = (
         usize::try_from(search.limit).ok().filter(|_| clauses.limit.is_some()),
         matches!(&search.order[..], [key] if is_distance(key)),
@@ -271,16 +291,17 @@ fn nearest(
             "a LATERAL subquery must end in ORDER BY, the distance between the geom of both tables, and LIMIT"
         ));
     };
-    let (mut radius_meters, mut own) = (f64::INFINITY, Vec::new());
+    let (mut radius_meters, mut skips_same_id, mut own) = (f64::INFINITY, false, Vec::new());
     for ops in search.filter.iter().flat_map(conditions) {
         match places.before(ops) {
             Some((&[Op::Literal(Value::Float(meters)), Op::Call(Function::Spatial(Spatial::IsNear))], _)) => {
                 radius_meters = radius_meters.min(meters);
             }
             _ if !sides(ops).0 => own.push(ops),
+            _ if differs(ops) => skips_same_id = true,
             _ => {
                 return Err(invalid!(
-                    "a LATERAL subquery's WHERE can read the outer table only in ST_DWithin"
+                    "a LATERAL subquery's WHERE can read the outer table only in ST_DWithin, and in <> between the two ids"
                 ));
             }
         }
@@ -295,5 +316,9 @@ fn nearest(
             );
         }
     }
-    Ok((search.outputs, Method::Nearest { k, radius_meters, keeps_unmatched: join.keeps[0] }, all_of(own)))
+    Ok((
+        search.outputs,
+        Method::Nearest { k, radius_meters, skips_same_id, keeps_unmatched: join.keeps[0] },
+        all_of(own),
+    ))
 }
