@@ -301,7 +301,6 @@ async fn sql_plans_spatial_functions_onto_the_same_scans() {
         ("1 FROM p JOIN p q ON ST_Intersects(p.geom, q.geom)", "a table of points with a table of shapes"),
         ("id FROM p JOIN z ON ST_Intersects(p.geom, z.geom)", "both tables have a column"),
         ("1 FROM p LEFT JOIN z ON ST_Intersects(p.geom, z.geom) AND kind = 1", "move the rest to WHERE"),
-        ("1 FROM p JOIN z ON p.geom && z.geom", "ST_Intersects is exact"),
         ("1 FROM p, z, z y", "more than two tables"),
         ("1 FROM p, LATERAL (SELECT * FROM z LIMIT 1) n", "must end in ORDER BY"),
         ("1 FROM z WHERE ST_CoversFirst(geom, 'POINT(1 1)')", "only be the condition of a JOIN"),

@@ -268,11 +268,17 @@ impl Node {
         self.host.is_stopping.store(true, Ordering::Relaxed);
         let give_up = async |replica: Arc<Replica>| {
             let successors: Vec<_> = replica.state.view().region.lasting().collect();
+            let mut is_handed = false;
             // One that is behind is better than an election, as it is caught up before it takes over.
             while replica.raft.is_leader()
                 && (replica.hand_over(successors.clone(), SUCCESSOR_LAG_MAX).await
                     || replica.hand_over(successors.clone(), u32::MAX.into()).await)
             {
+                is_handed = true;
+                sleep(HANDOVER_POLL).await;
+            }
+            // It steps down when the successor asks for its vote, which is before that one has won.
+            while is_handed && replica.leader().is_none() {
                 sleep(HANDOVER_POLL).await;
             }
         };

@@ -216,9 +216,6 @@ fn binary<'a>(left: Term<'a>, op: &BinaryOperator, right: Term<'a>) -> Result<Te
         BinaryOperator::Divide => left.calculate(Arithmetic::Divide, right),
         BinaryOperator::Modulo => left.calculate(Arithmetic::Remainder, right),
         BinaryOperator::LtDashGt => distance(left, right),
-        BinaryOperator::PGOverlap => {
-            Err(invalid!("the operator && is not supported; ST_Intersects is exact, and as fast"))
-        }
         BinaryOperator::StringConcat => concat(left, right),
         _ => Err(unsupported(format_args!("the operator {op}"))),
     }
