@@ -83,8 +83,10 @@ impl Plan {
     ) -> Result<Self, ImportError> {
         let expected = Expected { options: &options, existing: existing.as_ref() };
         let source = Source::open(file, geometries, |names| expected.is_header(names))?;
-        if existing.is_none() && source.begins_with_shape() {
-            return Err(invalid!("{NOT_A_POINT}").into());
+        match source.leading_shape() {
+            Some(place) if existing.is_some() => return Err(invalid!("{place}: {NOT_A_POINT}").into()),
+            Some(_) => return Err(invalid!("{NOT_A_POINT}").into()),
+            None => {}
         }
         let mut layout = Layout::new(&source, options, existing)?;
         let mut survey = Survey::take(&source, &mut layout, meter)?;

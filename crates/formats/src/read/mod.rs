@@ -188,15 +188,15 @@ impl Source {
         }
     }
 
-    /// Whether it is read as points, and meets another geometry before the first.
-    pub(crate) fn begins_with_shape(&self) -> bool {
-        let mut visit = |_, row: Result<Row<'_>, InputError>| match row {
-            Ok(_) => Err(invalid!("a point was seen")),
-            Err(cause) if cause.0 == NOT_A_POINT => Err(cause),
-            Err(_) => Ok(()),
-        };
-        self.geometries() == Some(Geometries::Points)
-            && self.scan(&mut visit).is_err_and(|cause| cause.0 == NOT_A_POINT)
+    /// If it is read as points, the place of another geometry that comes before the first.
+    pub(crate) fn leading_shape(&self) -> Option<Place> {
+        self.geometries().filter(|&geometries| geometries == Geometries::Points)?;
+        let mut found = None;
+        let _ = self.scan(&mut |place, row| {
+            found = row.as_ref().is_err_and(|cause| cause.0 == NOT_A_POINT).then_some(place);
+            if row.is_ok() || found.is_some() { Err(invalid!("a geometry was seen")) } else { Ok(()) }
+        });
+        found
     }
 
     /// What was passed over to reach the rows.
