@@ -43,7 +43,7 @@ impl Postgres {
         let (mut answers, mut rows) = (Vec::new(), Vec::new());
         for line in output.lines() {
             match line.strip_prefix('@') {
-                Some(failed) => answers.push(Some(std::mem::take(&mut rows)).filter(|_| failed == "false")),
+                Some(failed) => answers.push((failed == "false").then_some(std::mem::take(&mut rows))),
                 None => rows.push(line.to_owned()),
             }
         }

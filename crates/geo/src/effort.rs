@@ -18,7 +18,8 @@ impl Effort<'_> {
     /// The answer of `test`, unless it took too many steps.
     pub(crate) fn bound<T>(test: impl FnOnce(Effort<'_>) -> T) -> Result<T, GeoError> {
         let taken = Cell::new(0);
-        Some(test(Effort(Some(&taken)))).filter(|_| taken.get() <= STEPS_MAX).ok_or_else(|| {
+        let answer = test(Effort(Some(&taken)));
+        (taken.get() <= STEPS_MAX).then_some(answer).ok_or_else(|| {
             GeoError(format!(
                 "so many edges lie close together that a test passed the limit of {STEPS_MAX} steps; simplify or divide the shapes"
             ))

@@ -66,7 +66,7 @@ impl Search<'_> {
 
     fn boxes(&mut self, own: Node, theirs: Node) {
         let (figure, other) = self.figures;
-        let pairs: SmallVec<[_; 16]> = if theirs.level > own.level {
+        let pairs: SmallVec<_, 16> = if theirs.level > own.level {
             other.children(&theirs).map(|child| (own, child)).collect()
         } else if own.level > 1 {
             figure.children(&own).map(|child| (child, theirs)).collect()
@@ -76,7 +76,7 @@ impl Search<'_> {
             }
             return;
         };
-        let mut order: SmallVec<[_; 16]> =
+        let mut order: SmallVec<_, 16> =
             pairs.iter().map(|(a, b)| (a.bounds.least_meters(&b.bounds), a, b)).collect();
         order.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
         for (least_meters, &a, &b) in order {

@@ -4,7 +4,7 @@
 //! each zone, and all their positions have the same labels.
 
 use serde::{Deserialize, Serialize};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::polygon::Edges;
 use crate::{Cell, Geometry, Grid, Narrow, Point};
@@ -32,7 +32,7 @@ pub struct Pairing {
     pub keeps_unmatched: bool,
 }
 
-type List = SmallVec<[u64; 4]>;
+type List = SmallVec<u64, 4>;
 
 /// The labels of the positions in one cell.
 #[derive(Debug, Clone)]
@@ -65,12 +65,12 @@ impl Labels {
 
     /// The labels of a position in the cell, in order.
     #[inline]
-    pub fn of(&self, lon: f64, lat: f64) -> SmallVec<[u64; 4]> {
+    pub fn of(&self, lon: f64, lat: f64) -> SmallVec<u64, 4> {
         match &self.0 {
-            Kind::Same(labels) => List::from_slice(labels),
-            Kind::Grid(grid) => smallvec![grid.label(Point::wrapped((lon, lat).into()))],
+            Kind::Same(labels) => labels.clone(),
+            Kind::Grid(grid) => [grid.label(Point::wrapped((lon, lat).into()))].into(),
             Kind::Zones(edges, whole, pairing) => {
-                let mut zones = List::from_slice(whole);
+                let mut zones = whole.clone();
                 edges.holders(lon, lat).for_each(|zone| zones.push(zone.into()));
                 pairing.choose(zones)
             }
@@ -98,9 +98,9 @@ impl Labels {
 impl Narrow for Labels {
     fn narrow(&self, cell: Cell) -> Self {
         Self(match &self.0 {
-            Kind::Grid(grid) if let Some(label) = grid.label_of(cell) => Kind::Same(smallvec![label]),
+            Kind::Grid(grid) if let Some(label) = grid.label_of(cell) => Kind::Same([label].into()),
             Kind::Zones(edges, whole, pairing) => {
-                let mut whole = List::from_slice(whole);
+                let mut whole = whole.clone();
                 let edges = edges.narrow(&cell.bounds(), |zone| {
                     whole.push(zone.into());
                     false

@@ -9,7 +9,7 @@ use crate::{Cell, EARTH_RADIUS_METERS, Origin, Point};
 #[derive(Debug, Clone)]
 pub struct Neighbourhood {
     centre: Cell,
-    cells: SmallVec<[Cell; 9]>,
+    cells: SmallVec<Cell, 9>,
 }
 
 impl Neighbourhood {
@@ -17,7 +17,7 @@ impl Neighbourhood {
     pub fn around(point: Point, level: u8) -> Self {
         let centre = Cell::containing(point, level);
         let steps = (-1..=1).flat_map(|east| (-1..=1).map(move |north| (east, north)));
-        let mut cells: SmallVec<[Cell; 9]> =
+        let mut cells: SmallVec<Cell, 9> =
             steps.filter_map(|(east, north)| centre.neighbour(east, north)).collect();
         cells.sort_unstable_by_key(|cell| cell.first_key());
         cells.dedup();

@@ -30,7 +30,7 @@ pub(crate) struct Edges {
     /// Whether a point on an edge is inside.
     has_boundary: bool,
     edges: Vec<Edge>,
-    groups: SmallVec<[Group; 2]>,
+    groups: SmallVec<Group, 2>,
 }
 
 impl Edges {

@@ -32,7 +32,7 @@ pub struct Patch(Kind);
 
 #[derive(Debug, Clone)]
 enum Kind {
-    Boxes(SmallVec<[Rect; 2]>),
+    Boxes(SmallVec<Rect, 2>),
     Circle { origin: Origin, radius_meters: f64, reach: Reach },
     Polygons(Edges),
 }

@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::Value;
 
 /// A value for each column of a table's primary key. A single value converts into one, and so does a tuple.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Id(SmallVec<[Value; 1]>);
+pub struct Id(SmallVec<Value, 1>);
 
 impl Id {
     /// The values, in the order of the key.
@@ -19,7 +19,7 @@ impl Id {
 
 impl<T: Into<Value>> From<T> for Id {
     fn from(value: T) -> Self {
-        Self(smallvec![value.into()])
+        Self([value.into()].into())
     }
 }
 
@@ -27,7 +27,7 @@ macro_rules! id_from_tuple {
     ($(($($type:ident $place:tt),*))*) => {$(
         impl<$($type: Into<Value>),*> From<($($type),*)> for Id {
             fn from(values: ($($type),*)) -> Self {
-                Self(smallvec![$(values.$place.into()),*])
+                Self([$(values.$place.into()),*].into())
             }
         }
     )*};
@@ -42,7 +42,7 @@ impl FromIterator<Value> for Id {
 
 impl IntoIterator for Id {
     type Item = Value;
-    type IntoIter = smallvec::IntoIter<[Value; 1]>;
+    type IntoIter = smallvec::IntoIter<Value, 1>;
 
     fn into_iter(self) -> Self::IntoIter {
         self.0.into_iter()

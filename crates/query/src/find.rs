@@ -16,7 +16,7 @@ const WAVE_KEYS: usize = 64;
 /// Fewer keys than this leave the processor room for more probes of each, and so for fewer steps.
 const CROWD_KEYS: usize = 8;
 
-type Wave<T> = SmallVec<[T; WAVE_KEYS]>;
+type Wave<T> = SmallVec<T, WAVE_KEYS>;
 
 impl Scan<'_> {
     /// The live row of each of the sorted `keys`, where there is one.

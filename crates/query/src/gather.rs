@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 use ninecell_model::{Batch, ColumnId};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::{Place, Scan, Stop};
 
@@ -31,10 +31,11 @@ impl Scan<'_> {
         self.meter.charge(places.len() * columns.len())?;
         let (mut large, mut picked_bytes) = (Vec::new(), 0);
         let (mut sources, mut numbers, mut bytes) = (Vec::new(), HashMap::default(), 0);
-        let mut latest: SmallVec<[(Range<usize>, usize); 4]> = smallvec![(0..0, 0); self.readers.len()];
+        let mut latest: SmallVec<(Range<usize>, usize), 4> =
+            smallvec::from_elem((0..0, 0), self.readers.len());
         let mut picks = Vec::with_capacity(places.len());
         while picks.len() < places.len() && bytes <= GATHER_BYTES_MAX && picked_bytes <= wanted_bytes {
-            let (mut wave, first) = (SmallVec::<[_; WAVE_BLOCKS]>::new(), picks.len());
+            let (mut wave, first) = (SmallVec::<_, WAVE_BLOCKS>::new(), picks.len());
             for &Place { run, row } in &places[picks.len()..] {
                 if !latest[run].0.contains(&row) {
                     if wave.len() == WAVE_BLOCKS {

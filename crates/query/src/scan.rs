@@ -19,7 +19,7 @@ const SAMPLE_ROWS: usize = 2_048;
 
 /// The rows that each run has in one stretch of keys.
 #[derive(Debug, Clone, Default)]
-pub struct Stretch(pub(crate) SmallVec<[Range<usize>; 2]>);
+pub struct Stretch(pub(crate) SmallVec<Range<usize>, 2>);
 
 impl Stretch {
     /// The number of rows, dead ones included.
@@ -189,10 +189,7 @@ impl<'a> Scan<'a> {
             self.meter.charge(SEEK_WORK * tied.len())?;
             let mut tails = Vec::with_capacity(tied.len());
             for &(_, place) in &*tied {
-                tails.push((
-                    SmallVec::<[u8; 16]>::from_slice(self.readers[place.run].tail(place.row)?),
-                    place,
-                ));
+                tails.push((SmallVec::<u8, 16>::from(self.readers[place.run].tail(place.row)?), place));
             }
             tails.sort_by(|a, b| a.0.cmp(&b.0));
             tied.iter_mut().zip(tails).for_each(|((_, slot), (_, place))| *slot = place);

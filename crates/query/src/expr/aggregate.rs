@@ -71,7 +71,7 @@ impl Binder<'_> {
                 .ok_or_else(|| invalid!("there are too many aggregates"))?;
             Ok::<_, InputError>(Term::new(Op::Column(id), gives, tree))
         };
-        let term = column(Some(function).filter(|_| !is_distinct || function != Aggregate::Count), gives)?;
+        let term = column((!is_distinct || function != Aggregate::Count).then_some(function), gives)?;
         if name == "avg" {
             return term
                 .calculate(Arithmetic::Divide, column(Some(Aggregate::Count), DataType::Int)?)

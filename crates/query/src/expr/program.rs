@@ -25,7 +25,7 @@ use super::operand::{Operand, as_condition, check_held, failed, malformed, rows_
 use super::{calendar, cast, geometry, rounding, text};
 
 /// Steps are named by their places in the program.
-type Operands = SmallVec<[usize; 3]>;
+type Operands = SmallVec<usize, 3>;
 
 struct Step {
     /// A guard gives the rows that it or the guard around it rules out.
@@ -143,7 +143,7 @@ impl Program {
         let mut held_bytes = 0;
         for (place, step) in self.steps.iter().enumerate() {
             let value = |used: usize| &values[used].as_ref().expect("a value is kept until its last use").0;
-            let operands: SmallVec<[&Operand; 3]> = step.operands.iter().map(|&used| value(used)).collect();
+            let operands: SmallVec<&Operand, 3> = step.operands.iter().map(|&used| value(used)).collect();
             let result = match (&step.constant, &step.op) {
                 (Some(constant), _) => (constant.clone(), 0),
                 // Its bytes would pass for a geometry.
@@ -223,7 +223,7 @@ fn skipped(rows: usize, wanted: Option<&[u32]>, guard: Option<&Operand>) -> Resu
 
 fn apply_skipping(op: &Op, operands: &[&Operand], skipped: &BooleanArray) -> Result<ArrayRef, InputError> {
     let first = Operand::column(nullif(&operands[0].spread(skipped.len())?, skipped).map_err(failed)?);
-    let mut operands: SmallVec<[&Operand; 3]> = operands.into();
+    let mut operands: SmallVec<&Operand, 3> = operands.into();
     operands[0] = &first;
     apply(op, &operands, skipped.len())
 }
