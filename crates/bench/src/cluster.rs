@@ -64,7 +64,7 @@ impl Cluster {
         Ok(start.elapsed())
     }
 
-    fn command(&self, words: &[&str]) -> Command {
+    pub fn command(&self, words: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
         command.arg("--cluster").arg(&self.folder).args(words);
         command

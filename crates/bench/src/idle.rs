@@ -64,9 +64,8 @@ pub async fn rest(pids: &[u32]) -> Result<()> {
 /// The memory of some processes and their children. It is the greater of what they hold now, with shared pages
 /// counted once, and of the most that each parent has ever held.
 pub fn memory_bytes(pids: &[u32]) -> Result<u64> {
-    let field = |file: PathBuf, name| proc_field(file, name)?.strip_suffix(" kB")?.parse::<u64>().ok();
-    let now = family(pids)?.filter_map(|(folder, _)| field(folder.join("smaps_rollup"), "Pss"));
-    let peaks = pids.iter().filter_map(|pid| field(format!("/proc/{pid}/status").into(), "VmHWM"));
+    let now = family(pids)?.filter_map(|(folder, _)| kib(folder.join("smaps_rollup"), "Pss"));
+    let peaks = pids.iter().filter_map(|pid| peak_kib(*pid));
     Ok(1024 * now.sum::<u64>().max(peaks.sum()))
 }
 
@@ -99,4 +98,13 @@ fn own_ticks(stat: &str, pids: &[u32]) -> Option<u64> {
     let (parent, times) = (*fields.get(1)?, fields.get(11..15)?);
     let is_ours = [pid, parent].iter().flat_map(|id| id.parse()).any(|id| pids.contains(&id));
     is_ours.then(|| times.iter().flat_map(|ticks| ticks.parse::<u64>()).sum())
+}
+
+/// The most memory that a process has held.
+pub fn peak_kib(pid: u32) -> Option<u64> {
+    kib(format!("/proc/{pid}/status"), "VmHWM")
+}
+
+fn kib(file: impl AsRef<Path>, name: &str) -> Option<u64> {
+    proc_field(file, name)?.strip_suffix(" kB")?.parse().ok()
 }

@@ -1,4 +1,4 @@
-//! Runs Ninecell beside its peers, and prints the results as Markdown. [`tpch`], [`wide`] and [`scale`] are
+//! Runs Ninecell beside its peers, and prints the results as Markdown. [`tpch`], [`files`], [`wide`] and [`scale`] are
 //! a benchmark each, and the rest is the one of points.
 //!
 //! [`run`] has the order of events. A row of the table is an entry in [`workloads`]. If it asks a new kind
@@ -13,6 +13,7 @@ mod countries;
 mod dataset;
 mod dispatch;
 mod driver;
+mod files;
 mod fleet;
 mod idle;
 mod options;
@@ -60,6 +61,7 @@ async fn main() -> Result<()> {
                 options.chart.iter().try_for_each(|file| fs::write(file, chart::draw(&report.bars())))?;
                 Ok(report.to_string())
             }
+            Benchmark::Files(options) => files::run(options, folder.path()).await,
             Benchmark::Wide(options) => wide::run(options, folder.path()).await,
             Benchmark::Scale(options) => scale::run(options, folder.path()).await,
             Benchmark::Tpch(options) => tpch::run(options, folder.path()).await,

@@ -8,7 +8,7 @@ use clap::{Args, Parser, value_parser};
 
 use crate::systems::Name;
 use crate::workloads::{WORKLOADS, Workload};
-use crate::{dispatch, scale, tpch, wide};
+use crate::{dispatch, files, scale, tpch, wide};
 
 /// The targets are set for this many points.
 pub const FULL_POINTS: i32 = 10_000_000;
@@ -25,6 +25,8 @@ pub enum Benchmark {
     ///
     /// A full run needs about 12 GB of memory and 8 GB of disk.
     Tpch(tpch::Options),
+    /// Imports of each format, beside ogr2ogr into PostGIS, and exports
+    Files(files::Options),
     /// Each call and command on tables of unusual shapes, with Ninecell alone
     Wide(wide::Options),
     /// Ninecell alone with many points, many regions and many nodes
@@ -38,6 +40,7 @@ impl Benchmark {
         match self {
             Self::Points(options) => &options.places,
             Self::Tpch(options) => &options.places,
+            Self::Files(options) => &options.places,
             Self::Wide(options) => &options.places,
             Self::Scale(options) => &options.places,
         }
@@ -88,7 +91,7 @@ pub struct Places {
     #[arg(long, value_name = "FILE", default_value = "target/release/ninecell")]
     pub ninecell: PathBuf,
 
-    /// The folder with initdb, postgres, and redis-server or duckdb
+    /// The folder with initdb, postgres, and redis-server, duckdb or ogr2ogr
     #[arg(long, value_name = "FOLDER", default_value = "target/peers/bin")]
     pub peers: PathBuf,
 

@@ -38,6 +38,7 @@ pub struct Postgres {
     pub pid: u32,
     pub admin: Client,
     config: Config,
+    environment: [(&'static str, String); 4],
 }
 
 impl Postgres {
@@ -74,11 +75,22 @@ impl Postgres {
         // On this signal it ends its children too, and skips the last checkpoint.
         let server = Server::start(&mut postgres, &folder, Signal::QUIT)?;
 
+        let environment = [
+            ("PGHOST", host.clone()),
+            ("PGPORT", port.to_string()),
+            ("PGUSER", USER.into()),
+            ("PGPASSWORD", password.clone()),
+        ];
         let mut config = Config::new();
         config.host(host).port(port).user(USER).password(password);
         let admin = server.once_ready(|| connect(&config)).await?;
         admin.batch_execute("CREATE EXTENSION pg_prewarm").await?;
-        Ok(Self { pid: server.pid, admin, config })
+        Ok(Self { pid: server.pid, admin, config, environment })
+    }
+
+    /// What another program needs to connect.
+    pub fn environment(&self) -> [(&'static str, String); 4] {
+        self.environment.clone()
     }
 
     pub async fn connect(&self) -> Result<Client> {

@@ -64,11 +64,20 @@ pub fn output(command: &mut Command) -> Result<String> {
 }
 
 /// Runs a long command, which is killed if the future is dropped.
-pub async fn output_interruptibly(mut command: Command) -> Result<String> {
-    detached(&mut command);
+pub async fn output_interruptibly(command: Command) -> Result<String> {
+    spawn(command)?.1.await
+}
+
+/// The same, with the id of the process.
+pub fn spawn(mut command: Command) -> Result<(u32, impl Future<Output = Result<String>>)> {
+    detached(&mut command).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut command = tokio::process::Command::from(command);
-    let result = command.kill_on_drop(true).output().await;
-    printed(command.as_std(), result)
+    let child = command.kill_on_drop(true).spawn().with_context(|| cannot_run(command.as_std()))?;
+    let pid = child.id().context("the process has no id")?;
+    Ok((pid, async move {
+        let result = child.wait_with_output().await;
+        printed(command.as_std(), result)
+    }))
 }
 
 /// Keeps the terminal's Ctrl-C from a child, so that the cleanup alone decides how it ends.

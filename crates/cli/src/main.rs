@@ -51,7 +51,11 @@ fn main() -> ExitCode {
 
 /// Whether the reader of stdout has left, as `head` does when it has seen enough.
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    let exported = match error.downcast_ref() {
+        Some(ninecell_formats::ExportError::Write { path, source }) if path == "-" => Some(source),
+        _ => None,
+    };
+    exported.or(error.downcast_ref::<io::Error>()).is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }
 
 #[cfg(test)]

@@ -1,14 +1,14 @@
 //! The options that every command takes, and what they decide.
 
 use std::fmt::Display;
-use std::io::{self, StdoutLock};
+use std::io::StdoutLock;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
 use ninecell_client::{Client, Column, Table, Value};
-use ninecell_formats::{Format, RowWriter};
+use ninecell_formats::{Format, RowWriter, Screen};
 
 use crate::terminal::say;
 
@@ -23,7 +23,7 @@ pub struct Options {
     #[arg(default_value = ninecell_cluster::DEFAULT_FOLDER)]
     pub cluster: PathBuf,
 
-    /// How rows are printed: table, csv, json, jsonl or geojson
+    /// How rows are printed: table, csv, json, jsonl, geojson or geojsonl
     #[arg(long, global = true, default_value_t)]
     pub format: Format,
 
@@ -50,12 +50,19 @@ impl Options {
         self.timeout.unwrap_or(LISTING_TIMEOUT)
     }
 
-    pub fn record_writer(&self, columns: &[Column], with_distance: bool) -> RowWriter<StdoutLock<'static>> {
-        RowWriter::for_records(self.format, io::stdout().lock(), columns, with_distance)
+    pub fn record_writer(
+        &self,
+        columns: &[Column],
+        with_distance: bool,
+    ) -> RowWriter<Screen<StdoutLock<'static>>> {
+        RowWriter::for_records(self.format, Screen::stdout(), columns, with_distance)
     }
 
-    pub fn row_writer(&self, names: impl IntoIterator<Item: Into<String>>) -> RowWriter<StdoutLock<'static>> {
-        RowWriter::new(self.format, io::stdout().lock(), names)
+    pub fn row_writer(
+        &self,
+        names: impl IntoIterator<Item: Into<String>>,
+    ) -> RowWriter<Screen<StdoutLock<'static>>> {
+        RowWriter::new(self.format, Screen::stdout(), names)
     }
 
     pub fn print_rows<const N: usize>(

@@ -3,6 +3,9 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use anyhow::{Result, bail};
+use tokio::signal::unix::{SignalKind, signal};
+
 /// Prints a result on stdout.
 pub fn say(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", harmless(text))
@@ -11,6 +14,17 @@ pub fn say(text: impl Display) -> io::Result<()> {
 /// Prints a remark on stderr. If that fails, there is nowhere left to say so.
 pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", harmless(text));
+}
+
+/// Runs `work`, and drops it on Ctrl-C or SIGTERM, so that its unfinished files are removed.
+pub async fn until_interrupted<T>(work: impl Future<Output = Result<T>>, comfort: &str) -> Result<T> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        outcome = work => return outcome,
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+    bail!("interrupted; {comfort}")
 }
 
 /// A count and its noun: `1 row`, `2 rows`.

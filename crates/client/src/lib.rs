@@ -53,6 +53,7 @@ mod snapshot;
 mod sql;
 mod sql_join;
 mod statistics;
+mod swap;
 mod sweep;
 mod table;
 mod update;

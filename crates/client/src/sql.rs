@@ -52,20 +52,21 @@ impl Sql {
 
     /// All the rows at once.
     pub async fn fetch(self) -> Result<Answer> {
-        let (columns, batches) = self.run().await?;
+        let (columns, batches) = self.batches().await?;
         Ok(Answer { columns, batches: batches.try_collect().await? })
     }
 
     /// The columns, and the rows as they arrive. Unless the query groups or sorts, this takes bounded memory.
     pub async fn stream(self) -> Result<(Vec<Column>, Rows)> {
-        let (columns, batches) = self.run().await?;
+        let (columns, batches) = self.batches().await?;
         let own = columns.clone();
         let rows =
             batches.map_ok(move |batch| stream::iter(rows_of(&own, &batch).map(Ok).collect::<Vec<_>>()));
         Ok((columns, rows.try_flatten().boxed()))
     }
 
-    async fn run(self) -> Result<(Vec<Column>, Batches)> {
+    /// The same in batches, each of which begins with an array for each of the columns.
+    pub async fn batches(self) -> Result<(Vec<Column>, BoxStream<'static, Result<Batch>>)> {
         let statement = Statement::new(&self.text)?;
         let table = self.client.table(statement.table()).await?;
         if let Some(other) = statement.other() {

@@ -7,7 +7,8 @@ use ninecell_client::{Area, Sketch};
 use ninecell_model::{InputError, invalid};
 use serde_json::Value as Json;
 
-use crate::{BYTE_ORDER_MARK, crs};
+use crate::BYTE_ORDER_MARK;
+use crate::crs::{self, Projection};
 
 /// Room for the most vertices that an area may have, written with indentation.
 const FILE_BYTES_MAX: u64 = 256 << 20;
@@ -59,24 +60,29 @@ fn parse(text: &str) -> Result<Sketch, InputError> {
         return Ok(text.parse()?);
     }
     let json = serde_json::from_str(text).map_err(|error| invalid!("the GeoJSON is malformed: {error}"))?;
-    let mut sketches = geometries(&json)?.into_iter();
+    let mut sketches = geometries(&json, None)?.into_iter();
     let first = sketches.next().ok_or_else(|| invalid!("the GeoJSON is empty"))?;
     Ok(sketches.try_fold(first, Sketch::merged)?)
 }
 
 /// The JSON parser has bounded the depth of this recursion.
-fn geometries(json: &Json) -> Result<Vec<Sketch>, InputError> {
-    crs::check(&json["crs"])?;
+fn geometries(json: &Json, outer: Option<&Projection>) -> Result<Vec<Sketch>, InputError> {
+    let own = crs::of_geojson(&json["crs"]).map(|own| Projection::new(&own)).transpose()?;
+    let projection = own.as_ref().map_or(outer, Option::as_ref);
     let all = |member: &str| {
         let parts = json[member].as_array().ok_or_else(|| invalid!("the GeoJSON has no list of {member}"))?;
-        Ok(parts.iter().map(geometries).collect::<Result<Vec<_>, _>>()?.concat())
+        Ok(parts.iter().map(|part| geometries(part, projection)).collect::<Result<Vec<_>, _>>()?.concat())
     };
     match json["type"].as_str() {
         Some("FeatureCollection") => all("features"),
         Some("GeometryCollection") => all("geometries"),
         Some("Feature") if json["geometry"].is_null() => Ok(Vec::new()),
-        Some("Feature") => geometries(&json["geometry"]),
-        _ => Ok(vec![Sketch::from_geojson(json)?]),
+        Some("Feature") => geometries(&json["geometry"], projection),
+        _ => {
+            let mut sketch = Sketch::from_geojson(json)?;
+            projection.map_or(Ok(()), |projection| projection.shape(&mut sketch))?;
+            Ok(vec![sketch])
+        }
     }
 }
 
@@ -138,7 +144,7 @@ mod tests {
             (r#"{"type":"Point","coordinates":[1,2]}"#, "is a Point"),
             (r#"{"type":"Polygon","coordinates":[[[1]]]}"#, "needs a longitude and a latitude"),
             (r#"{"type":"FeatureCollection","features":[]}"#, "empty"),
-            (r#"{"crs":{"properties":{"name":"urn:ogc:def:crs:EPSG::2263"}}}"#, "EPSG::2263"),
+            (r#"{"crs":{"properties":{"name":"urn:ogc:def:crs:EPSG::999999"}}}"#, "EPSG:999999"),
         ] {
             let message = read_area(argument).unwrap_err().0;
             assert!(message.contains(cause), "{argument:.40}: {message:.200}");

@@ -115,6 +115,15 @@ impl Area {
         Self { relation: Relation::Intersects, ..self }
     }
 
+    /// The centre of a circle, or else of the box around the area.
+    pub fn middle(&self) -> Point {
+        match &self.outline {
+            Outline::Box(corners) => corners.copy(0.0).middle(),
+            &Outline::Circle { centre: point, .. } | &Outline::Point(point) => point,
+            Outline::Shape(geometry) => geometry.figure().bounds().expect("an area is not empty").middle(),
+        }
+    }
+
     /// Prepares the area for tests against cells and points.
     pub fn prepare(&self) -> Stencil {
         Stencil::new(self)

@@ -134,6 +134,11 @@ impl<'a> Figure<'a> {
         Self::read(bytes).expect("the bytes were checked when they arrived")
     }
 
+    /// Whether it has altitudes, and whether it has measures.
+    pub fn has_extras(&self) -> [bool; 2] {
+        self.has_extras
+    }
+
     /// Checks only that the bytes are as many as they should be.
     #[inline]
     pub(crate) fn read(mut bytes: &'a [u8]) -> Option<Self> {

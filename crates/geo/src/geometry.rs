@@ -49,7 +49,8 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 6] = [
+    /// Every kind. Its place here is one less than its number in WKB and in FlatGeobuf.
+    pub const ALL: [Self; 6] = [
         Self::Point,
         Self::LineString,
         Self::Polygon,
@@ -68,7 +69,8 @@ impl Kind {
         self as usize % 3
     }
 
-    pub(crate) fn single(self) -> Self {
+    /// The kind of each of its parts.
+    pub fn single(self) -> Self {
         Self::ALL[self.dimension()]
     }
 
@@ -116,6 +118,11 @@ impl Geometry {
     /// Whether it has no vertices, as `POLYGON EMPTY` has none.
     pub fn is_empty(&self) -> bool {
         self.figure().len() == 0
+    }
+
+    /// Its vertices, path by path.
+    pub fn sketch(&self) -> Sketch {
+        self.figure().sketch()
     }
 
     /// The geometry in the types of the `geo` crate, without altitudes and measures.

@@ -16,6 +16,7 @@
 //! ```
 
 mod area;
+mod binary;
 mod cell;
 mod cover;
 mod distance;
@@ -34,6 +35,7 @@ mod point;
 mod polygon;
 mod rect;
 mod relation;
+mod rings;
 mod sketch;
 mod stencil;
 #[cfg(test)]
@@ -53,7 +55,7 @@ pub use neighbourhood::Neighbourhood;
 pub use point::Point;
 pub use rect::Rect;
 pub use relation::Relation;
-pub use sketch::{Sketch, VERTICES_MAX};
+pub use sketch::{Sketch, VERTICES_MAX, Vertex};
 pub use stencil::{Overlap, Patch, Stencil};
 
 /// Why a position, a cell name or an area was refused.

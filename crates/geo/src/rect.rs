@@ -29,8 +29,9 @@ impl Rect {
         Self::union(vertices.into_iter().map(|Coord { x, y }| Self { west: x, south: y, east: x, north: y }))
     }
 
+    /// The smallest around some rectangles, of which there is at least one.
     #[inline]
-    pub(crate) fn union(rects: impl IntoIterator<Item = Self>) -> Self {
+    pub fn union(rects: impl IntoIterator<Item = Self>) -> Self {
         let (least, greatest) =
             (|a: f64, b| if a < b { a } else { b }, |a: f64, b| if a > b { a } else { b });
         let empty = Self { west: f64::MAX, south: f64::MAX, east: f64::MIN, north: f64::MIN };

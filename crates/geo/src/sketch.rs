@@ -14,7 +14,7 @@ pub const VERTICES_MAX: usize = 1_000_000;
 const LON_MAX: f64 = 540.0;
 
 /// A longitude, a latitude, an altitude and a measure.
-pub(crate) type Vertex = [f64; 4];
+pub type Vertex = [f64; 4];
 
 /// A geometry that may be invalid. It is read from WKT or GeoJSON by `parse`.
 #[derive(Debug, Clone, PartialEq)]
@@ -61,9 +61,30 @@ impl Sketch {
         Self { kind, has_extras: [false; 2], parts }
     }
 
+    /// Takes the paths of each point, line or polygon. `has_extras` says whether the altitudes and the measures
+    /// count.
+    pub fn from_parts(kind: Kind, has_extras: [bool; 2], parts: Vec<Vec<Vec<Vertex>>>) -> Self {
+        Self { kind, has_extras, parts }
+    }
+
     /// Its kind.
     pub fn kind(&self) -> Kind {
         self.kind
+    }
+
+    /// Whether it has altitudes, and whether it has measures.
+    pub fn has_extras(&self) -> [bool; 2] {
+        self.has_extras
+    }
+
+    /// The paths of each point, line or polygon. A polygon's outer ring comes first.
+    pub fn parts(&self) -> &[Vec<Vec<Vertex>>] {
+        &self.parts
+    }
+
+    /// The same, to move their vertices.
+    pub fn parts_mut(&mut self) -> &mut [Vec<Vec<Vertex>>] {
+        &mut self.parts
     }
 
     /// Both together, if both are of points, of lines or of polygons.
@@ -212,7 +233,7 @@ pub(crate) fn flat(&[x, y, ..]: &Vertex) -> Coord {
     Coord { x, y }
 }
 
-fn line(path: &[Vertex]) -> LineString {
+pub(crate) fn line(path: &[Vertex]) -> LineString {
     path.iter().map(flat).collect()
 }
 
@@ -228,7 +249,8 @@ pub(crate) fn check_vertex([lon, lat]: [f64; 2]) -> Result<(), GeoError> {
     match (lon.abs(), lat.abs()) {
         (across, up) if across <= LON_MAX && up <= 90.0 + OVERSHOOT => Ok(()),
         (across, up) if across > LON_MAX && up > LON_MAX => Err(GeoError(format!(
-            "({lon}, {lat}) is not in degrees and looks projected; reproject it to WGS 84"
+            "({lon}, {lat}) is not in degrees and looks projected; reproject it to WGS 84, as import does \
+             with --crs"
         ))),
         _ => Err(out_of_range(lon, lat)),
     }

@@ -1,13 +1,12 @@
 //! Geometries in WKT and in GeoJSON.
 
-use std::borrow::Cow;
 use std::fmt::{self, Display, Write};
 use std::str::FromStr;
 
-use serde::Deserialize;
+use serde::de::{Error, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value as Json;
 use wkt::Wkt;
-use wkt::types::{Coord, Dimension, LineString, Point, Polygon};
 
 use crate::sketch::{Vertex, no_collections};
 use crate::{GeoError, Geometry, Kind, Sketch};
@@ -36,7 +35,6 @@ fn read_wkt(text: &str) -> Result<Sketch, GeoError> {
         }
         None => text,
     };
-    // The parser recurses without a limit, but only into collections, which therefore never reach it.
     let single = text.trim_start_matches("MULTI");
     if text.starts_with("GEOMETRYCOLLECTION") {
         return Err(no_collections());
@@ -60,60 +58,69 @@ fn read_wkt(text: &str) -> Result<Sketch, GeoError> {
             format!("{rest:.30}")
         )));
     }
-    // Nor can it read a multipoint's empty members, which would be left out anyway.
-    let members = text
-        .strip_suffix(')')
-        .and_then(|text| text.split_once('('))
-        .filter(|_| text.starts_with("MULTIPOINT"));
-    let text = members.map_or(Cow::from(text), |(name, members)| {
-        let kept: Vec<_> = members.split(',').filter(|member| member.trim() != "EMPTY").collect();
-        if kept.is_empty() { format!("{name} EMPTY") } else { format!("{name}({})", kept.join(",")) }.into()
-    });
-    let wkt = Wkt::<f64>::from_str(&text).map_err(|error| {
+    let wkt = Wkt::<f64>::from_str(text).map_err(|error| {
         GeoError(format!(
             "the WKT is malformed ({error}); the form is POLYGON((LON LAT, LON LAT, LON LAT, ...))"
         ))
     })?;
 
-    let vertex = |own: &Coord| [own.x, own.y, own.z.unwrap_or(0.0), own.m.unwrap_or(0.0)];
-    let path = |line: &LineString| Vec::from_iter(line.coords().iter().map(vertex));
-    let point = |point: &Point| vec![Vec::from_iter(point.coord().map(vertex))];
-    let polygon = |polygon: &Polygon| Vec::from_iter(polygon.rings().iter().map(path));
-    let (kind, parts) = match &wkt {
-        Wkt::Point(own) => (Kind::Point, vec![point(own)]),
-        Wkt::LineString(own) => (Kind::LineString, vec![vec![path(own)]]),
-        Wkt::Polygon(own) => (Kind::Polygon, vec![polygon(own)]),
-        Wkt::MultiPoint(own) => (Kind::MultiPoint, own.points().iter().map(point).collect()),
-        Wkt::MultiLineString(own) => {
-            (Kind::MultiLineString, own.line_strings().iter().map(|line| vec![path(line)]).collect())
-        }
-        Wkt::MultiPolygon(own) => (Kind::MultiPolygon, own.polygons().iter().map(polygon).collect()),
-        Wkt::GeometryCollection(_) => return Err(no_collections()),
-    };
-    let has_extras =
-        [Dimension::XYZ, Dimension::XYM].map(|own| [own, Dimension::XYZM].contains(&wkt.dimension()));
-    Ok(Sketch { kind, has_extras, parts })
+    Sketch::from_traits(&wkt)
 }
+
+/// A position of GeoJSON. The numbers that it lacks are NaN, which JSON cannot have.
+struct Position(Vertex);
+
+impl<'de> Deserialize<'de> for Position {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self([f64::NAN; 4]))
+    }
+}
+
+impl<'de> Visitor<'de> for Position {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a position")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut numbers: A) -> Result<Self, A::Error> {
+        let mut length = 0;
+        while let Some(number) = numbers.next_element()? {
+            *self.0.get_mut(length).ok_or_else(|| A::Error::custom(ODD_POSITION))? = number;
+            length += 1;
+        }
+        if length == 1 { Err(A::Error::custom(ODD_POSITION)) } else { Ok(self) }
+    }
+}
+
+const ODD_POSITION: &str = "a position needs a longitude and a latitude, and at most two numbers more";
 
 impl Sketch {
     /// Reads a GeoJSON geometry. If only some of its positions have an altitude, the others get 0.
     pub fn from_geojson(json: &Json) -> Result<Self, GeoError> {
-        type Paths = Vec<Vec<Vec<f64>>>;
-        let kind = match json["type"].as_str() {
-            Some("GeometryCollection") => return Err(no_collections()),
-            Some(name) => {
-                Kind::ALL.into_iter().find(|kind| format!("{kind:?}").eq_ignore_ascii_case(name)).ok_or_else(
-                    || GeoError(format!("{:?} is not a type of GeoJSON geometry", format!("{name:.30}"))),
-                )?
-            }
+        let name = json["type"].as_str();
+        let name = name
+            .ok_or_else(|| GeoError("the JSON is not GeoJSON: expected an object with a \"type\"".into()));
+        Self::from_coordinates(name?, &json["coordinates"])
+    }
+
+    /// The same, from the members `type` and `coordinates`.
+    pub fn from_coordinates<'de>(name: &str, given: impl Deserializer<'de>) -> Result<Self, GeoError> {
+        const NAMES: [&str; 6] =
+            ["Point", "LineString", "Polygon", "MultiPoint", "MultiLineString", "MultiPolygon"];
+        let kind = match NAMES.iter().position(|known| known.eq_ignore_ascii_case(name)) {
+            Some(place) => Kind::ALL[place],
+            None if name == "GeometryCollection" => return Err(no_collections()),
             None => {
-                return Err(GeoError("the JSON is not GeoJSON: expected an object with a \"type\"".into()));
+                return Err(GeoError(format!(
+                    "{:?} is not a type of GeoJSON geometry",
+                    format!("{name:.30}")
+                )));
             }
         };
-        let given = &json["coordinates"];
-        let parts: Result<Vec<Paths>, _> = match kind {
-            _ if given.as_array().is_some_and(Vec::is_empty) => Ok(Vec::new()),
-            Kind::Point => Vec::deserialize(given).map(|position| vec![vec![vec![position]]]),
+        let parts: Result<Vec<Vec<Vec<Position>>>, _> = match kind {
+            Kind::Point => Position::deserialize(given)
+                .map(|only| if only.0[0].is_nan() { Vec::new() } else { vec![vec![vec![only]]] }),
             Kind::LineString => Vec::deserialize(given).map(|line| vec![vec![line]]),
             Kind::Polygon => Vec::deserialize(given).map(|rings| vec![rings]),
             Kind::MultiPoint => {
@@ -124,20 +131,21 @@ impl Sketch {
             }
             Kind::MultiPolygon => Vec::deserialize(given),
         };
-        let parts = parts.map_err(|error| {
-            GeoError(format!("the GeoJSON's coordinates are malformed: {:.100}", error.to_string()))
-        })?;
-        let lengths = || parts.iter().flatten().flatten().map(Vec::len);
-        if lengths().any(|length| !(2..=4).contains(&length)) {
-            return Err(GeoError(
-                "a GeoJSON position needs a longitude and a latitude, and at most two numbers more".into(),
-            ));
+        let malformed = |cause: &str| {
+            // A parser's line is within the coordinates, and would be taken for one of the file.
+            let cause = cause.rsplit_once(" at line ").map_or(cause, |(cause, _)| cause);
+            GeoError(format!("the GeoJSON's coordinates are malformed: {cause:.100}"))
+        };
+        let parts = parts.map_err(|error| malformed(&error.to_string()))?;
+        let positions = || parts.iter().flatten().flatten().map(|position| position.0);
+        if positions().any(|[lon, ..]| lon.is_nan()) {
+            return Err(malformed(ODD_POSITION));
         }
-        let has_extras = [3, 4].map(|length| lengths().max() >= Some(length));
-        let vertex =
-            |position: &Vec<f64>| std::array::from_fn(|place| position.get(place).copied().unwrap_or(0.0));
-        let part = |paths: &Paths| paths.iter().map(|path| path.iter().map(vertex).collect()).collect();
-        Ok(Self { kind, has_extras, parts: parts.iter().map(part).collect() })
+        let has_extras = [2, 3].map(|extra| positions().any(|vertex| !vertex[extra].is_nan()));
+        let vertex = |Position(own)| own.map(|number| if number.is_nan() { 0.0 } else { number });
+        let path = |path: Vec<Position>| path.into_iter().map(vertex).collect();
+        let parts = parts.into_iter().map(|paths| paths.into_iter().map(path).collect()).collect();
+        Ok(Self { kind, has_extras, parts })
     }
 
     /// Writes the nested lists of vertices.
@@ -149,7 +157,7 @@ impl Sketch {
     ) -> fmt::Result {
         let part = |f: &mut fmt::Formatter<'_>, paths: &Vec<Vec<Vertex>>| match self.kind.has_area() {
             true => list(f, brackets, paths, |f, ring| path(f, ring)),
-            false => path(f, &paths[0]),
+            false => path(f, paths.first().map_or(&[], Vec::as_slice)),
         };
         match &self.parts[..] {
             [only] if self.kind == self.kind.single() => part(f, only),
@@ -189,17 +197,24 @@ fn list<T>(
 /// WKT, with the fewest digits that read back as the same numbers.
 impl Display for Geometry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.sketch().fmt(f)
+    }
+}
+
+/// WKT, as for a [`Geometry`].
+impl Display for Sketch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const BRACKETS: [char; 2] = ['(', ')'];
-        let sketch = self.figure().sketch();
-        let extras = ["", " Z ", " M ", " ZM "]
-            [usize::from(sketch.has_extras[0]) + 2 * usize::from(sketch.has_extras[1])];
-        let name = format!("{:?}{extras}", sketch.kind).to_uppercase();
-        if self.is_empty() {
+        let extras =
+            ["", " Z ", " M ", " ZM "][usize::from(self.has_extras[0]) + 2 * usize::from(self.has_extras[1])];
+        let kind = if self.parts.len() > 1 { self.kind.multiple() } else { self.kind };
+        let name = format!("{kind:?}{extras}").to_uppercase();
+        if self.parts.iter().flatten().all(Vec::is_empty) {
             return write!(f, "{} EMPTY", name.trim_end());
         }
         f.write_str(&name)?;
-        sketch.write(f, BRACKETS, |f, path| {
-            list(f, BRACKETS, path, |f, vertex| sketch.write_vertex(f, vertex, ' '))
+        self.write(f, BRACKETS, |f, path| {
+            list(f, BRACKETS, path, |f, vertex| self.write_vertex(f, vertex, ' '))
         })
     }
 }

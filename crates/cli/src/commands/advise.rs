@@ -119,7 +119,7 @@ impl Advise {
         match options.format {
             Format::Table => say(advice.to_string().trim_end())?,
             Format::Json | Format::Jsonl => say(advice.to_json())?,
-            Format::Csv | Format::Geojson => print_families(&advice, options)?,
+            Format::Csv | Format::Geojson | Format::Geojsonl => print_families(&advice, options)?,
         }
         match live {
             Some((client, table)) if self.for_live.apply => {

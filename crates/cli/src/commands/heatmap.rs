@@ -3,7 +3,6 @@
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Args};
 use ninecell_client::{Grid, Value};
-use ninecell_formats::Format;
 
 use super::area::AreaOptions;
 use super::query::Filtering;
@@ -42,7 +41,7 @@ impl Heatmap {
         let answer = query.aggregate_by(grid, &self.aggregate).await?;
 
         let mut names: Vec<_> = answer.columns().iter().map(|column| column.name.clone()).collect();
-        let has_outlines = options.format == Format::Geojson;
+        let has_outlines = options.format.has_features();
         let added = if has_outlines { &["geom"][..] } else { &["lon", "lat"] };
         names.splice(1..1, Vec::from_iter(added.iter().map(|&name| apart("cell_", name.into(), &names))));
         let mut writer = options.row_writer(names);

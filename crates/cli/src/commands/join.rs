@@ -6,9 +6,10 @@ use anyhow::{Context, Result};
 use clap::Args;
 use futures_util::TryStreamExt;
 use ninecell_client::{Column, DataType, Geometry, Schema, Value};
-use ninecell_formats::{Format, ImportOptions, TypeOverride, read_file};
+use ninecell_formats::{ImportOptions, TypeOverride, read_file};
 
 use super::area::AreaOptions;
+use super::file::FileOptions;
 use super::query::{Filtering, with_place};
 use crate::options::{Options, apart};
 use crate::terminal::note;
@@ -42,15 +43,14 @@ pub struct Join {
     /// Print only these columns of the polygons [default: all but the shape]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     zone_columns: Option<Vec<String>>,
-    /// The columns that hold the ids in the file, as for `import`
-    #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    id: Vec<String>,
-    /// A column's type in the file, as for `import`; a CSV file needs COL=geometry
+    /// A column's type in the file, as for `import`
     #[arg(long = "type", value_name = "COL=TYPE")]
     types: Vec<TypeOverride>,
     /// Repair the file's invalid polygons, and do not refuse them
     #[arg(long)]
     repair: bool,
+    #[command(flatten)]
+    reading: FileOptions,
     #[command(flatten)]
     area: AreaOptions,
     #[command(flatten)]
@@ -68,7 +68,8 @@ impl Join {
         let (area, table) = (self.area.area()?, options.table(&self.table).await?);
         let (zones, shapes) = self.zones(options).await?;
         let query = self.filtering.apply(area.map_or_else(|| table.scan(), |area| table.within(area)));
-        let names = self.columns.iter().map(|names| with_place(names, table.schema(), options.format));
+        let names =
+            self.columns.iter().map(|names| with_place(names, table.schema(), options.format.has_features()));
         let mut join = names.fold(query, |query, names| query.columns(names)).join(shapes);
         join = if self.once { join.once() } else { join };
         join = if self.unmatched { join.with_unmatched() } else { join };
@@ -103,12 +104,8 @@ impl Join {
 
     async fn zones(&self, options: &Options) -> Result<(Zones, Vec<Geometry>)> {
         let (columns, rows): (_, Vec<Vec<Value>>) = if self.zones.contains(['.', '/']) {
-            let choices = ImportOptions {
-                id: self.id.clone(),
-                types: self.types.clone(),
-                repair: self.repair,
-                ..Default::default()
-            };
+            let choices =
+                ImportOptions { types: self.types.clone(), repair: self.repair, ..self.reading.choices() };
             let contents = read_file(Path::new(&self.zones), &choices)?;
             contents.notes.iter().for_each(note);
             (contents.columns.clone(), contents.rows().collect())
@@ -132,7 +129,7 @@ impl Join {
             None => (0..columns.len()).filter(|&place| place != shape).collect(),
         };
         printed.extend(
-            (options.format == Format::Geojson && !self.tag && !printed.contains(&shape)).then_some(shape),
+            (options.format.has_features() && !self.tag && !printed.contains(&shape)).then_some(shape),
         );
 
         let nowhere: Geometry = "POLYGON EMPTY".parse()?;

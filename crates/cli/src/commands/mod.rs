@@ -7,6 +7,8 @@ mod check;
 mod cluster;
 mod credentials;
 mod demo;
+mod export;
+mod file;
 mod heatmap;
 mod import;
 mod join;
@@ -39,8 +41,10 @@ pub enum Command {
     /// Create, inspect, alter and drop tables
     #[command(subcommand)]
     Table(table::Command),
-    /// Load a CSV, TSV or GeoJSON file, creating the table if needed
+    /// Load a file, creating the table if needed
     Import(import::Import),
+    /// Write a table or the answer to a query into a file
+    Export(export::Export),
     /// Store a whole row, in place of the one that its id has; the columns left out are NULL
     Put(row::Put),
     /// Change only the columns named, if a condition holds
@@ -92,6 +96,7 @@ impl Command {
             Self::Node(command) => command.run(options),
             Self::Table(command) => on_this_thread(command.run(options)),
             Self::Import(import) => block_on(Builder::new_multi_thread(), import.run(options)),
+            Self::Export(export) => beside_a_worker(export.run(options)),
             Self::Put(put) => on_this_thread(put.run(options)),
             Self::Update(change) => on_this_thread(change.run(options)),
             Self::Get(ids) => on_this_thread(ids.get(options)),

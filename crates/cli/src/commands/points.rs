@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use ninecell_client::{DataType, Each, Point, Query, Schema, Value};
 use ninecell_formats::{Contents, ImportOptions, read_file};
 
+use super::file::FileOptions;
 use crate::options::{Options, apart};
 use crate::terminal::note;
 
@@ -18,12 +19,11 @@ pub struct PointOptions {
     /// Latitude in degrees, from -90 to 90; with --points, the column that has it
     #[arg(long, value_name = "Y", allow_hyphen_values = true, required_unless_present = "points")]
     lat: Option<String>,
-    /// Ask about each point of this CSV, TSV or GeoJSON file; its columns are printed too, named point_*
+    /// Ask about each point of this file; its columns are printed too, named point_*
     #[arg(long, value_name = "FILE", conflicts_with_all = ["page", "after"])]
     points: Option<PathBuf>,
-    /// The columns that hold the ids of those points, as for `import`
-    #[arg(long, value_name = "A,B", value_delimiter = ',', requires = "points")]
-    id: Vec<String>,
+    #[command(flatten)]
+    reading: FileOptions,
 }
 
 pub enum Points {
@@ -33,8 +33,12 @@ pub enum Points {
 
 impl PointOptions {
     pub fn read(self) -> Result<Points> {
-        let Self { lon, lat, points, id } = self;
+        let Self { lon, lat, points, reading } = self;
         let Some(file) = points else {
+            ensure!(
+                reading.choices() == ImportOptions::default(),
+                "the options for reading a file need --points"
+            );
             let degrees = |text: Option<String>, name: &str| {
                 let text = text.unwrap_or_default();
                 text.parse()
@@ -43,7 +47,7 @@ impl PointOptions {
             };
             return Ok(Points::One(Point::new(degrees(lon, "lon")?, degrees(lat, "lat")?)?));
         };
-        let contents = read_file(&file, &ImportOptions { id, lon, lat, ..ImportOptions::default() })?;
+        let contents = read_file(&file, &ImportOptions { lon, lat, ..reading.choices() })?;
         contents.notes.iter().for_each(note);
         let place = |name| contents.columns.iter().position(|column| column.name == name);
         let has_shapes = contents.columns.iter().any(|column| column.data_type == DataType::Geometry);

@@ -5,13 +5,16 @@ use std::io::Write;
 use anyhow::Result;
 use clap::{ArgGroup, Args};
 use futures_util::TryStreamExt;
-use ninecell_client::{Cursor, Explain, Page, Query, Schema};
+use ninecell_client::{Cursor, Explain, Page, Point, Query, Record, Schema, Table};
 use ninecell_formats::{Format, RowWriter};
 
 use super::area::AreaOptions;
 use super::points::{PointOptions, Points, print_each};
 use crate::options::Options;
 use crate::terminal::{note, say};
+
+/// If the nearest row is nearer than this, nothing is amiss.
+const FAR_METERS: f64 = 100_000.0;
 
 pub const WITHIN_HELP: &str = "Examples:
   ninecell within cafes --polygon 'POLYGON((-74 40.7, -73.9 40.7, -73.95 40.8, -74 40.7))'
@@ -118,10 +121,17 @@ impl Nearest {
                 let query = table.nearest(point, refinements.page.unwrap_or(self.k)).max_distance(meters);
                 let query = refinements.apply(query, table.schema(), options.format);
                 let writer = options.record_writer(&query.result_columns()?, true);
-                match refinements.page {
-                    Some(_) => print_page(writer, query.page().await?)?,
-                    None => print_page(writer, Page { records: query.fetch().await?, next: None })?,
-                }
+                let page = match refinements.page {
+                    Some(_) => query.page().await?,
+                    None => Page { records: query.fetch().await?, next: None },
+                };
+                let is_near = page
+                    .records
+                    .first()
+                    .and_then(Record::distance_meters)
+                    .is_some_and(|own| own < FAR_METERS);
+                print_page(writer, page)?;
+                explain_miss(&table, point, is_near).await;
             }
             Points::Many(points, contents) => {
                 let query = table.nearest_each(points, self.k).max_distance(meters);
@@ -144,17 +154,20 @@ impl Within {
     pub async fn run(self, options: &Options, may_touch: bool) -> Result<()> {
         let (area, table) =
             (self.area.area()?.expect("the parser requires one"), options.table(&self.table).await?);
+        let middle = area.middle();
         let query = if may_touch { table.intersecting(area) } else { table.within(area) };
         let query = self.refinements.apply(
             query.limit(self.limit.unwrap_or(u64::MAX)),
             table.schema(),
             options.format,
         );
-        if self.count {
-            say(query.count().await?)?;
+        let has_rows = if self.count {
+            let count = query.count().await?;
+            say(count).map(|()| count > 0)?
         } else {
-            self.refinements.print(options, query).await?;
-        }
+            self.refinements.print(options, query).await?
+        };
+        explain_miss(&table, middle, has_rows).await;
         self.refinements.filtering.report();
         Ok(())
     }
@@ -166,9 +179,8 @@ impl Contains {
         let (refinements, schema) = (&self.refinements, table.schema());
         match points {
             Points::One(point) => {
-                refinements
-                    .print(options, refinements.apply(table.containing(point), schema, options.format))
-                    .await?
+                let query = refinements.apply(table.containing(point), schema, options.format);
+                explain_miss(&table, point, refinements.print(options, query).await?).await;
             }
             Points::Many(points, contents) => {
                 let query = refinements.apply(table.containing_each(points), schema, options.format);
@@ -195,28 +207,45 @@ impl Filtering {
 
 impl Refinements {
     fn apply<G>(&self, query: Query<G>, schema: &Schema, format: Format) -> Query<G> {
-        let query =
-            self.columns.iter().map(|names| with_place(names, schema, format)).fold(query, Query::columns);
+        let query = self
+            .columns
+            .iter()
+            .map(|names| with_place(names, schema, format.has_features()))
+            .fold(query, Query::columns);
         self.filtering.apply(query).after(self.after.clone())
     }
 
-    async fn print(&self, options: &Options, query: Query<ninecell_client::Within>) -> Result<()> {
+    /// Tells whether there were any rows.
+    async fn print(&self, options: &Options, query: Query<ninecell_client::Within>) -> Result<bool> {
         let mut writer = options.record_writer(&query.result_columns()?, false);
         if let Some(rows) = self.page {
-            return print_page(writer, query.limit(rows as u64).page().await?);
+            let page = query.limit(rows as u64).page().await?;
+            let has_rows = !page.records.is_empty();
+            return print_page(writer, page).map(|()| has_rows);
         }
-        let mut records = query.stream();
+        let (mut records, mut has_rows) = (query.stream(), false);
         while let Some(record) = records.try_next().await? {
-            writer.write_record(&record)?;
+            has_rows = writer.write_record(&record).map(|()| true)?;
         }
-        Ok(writer.finish()?)
+        Ok(writer.finish().map(|()| has_rows)?)
+    }
+}
+
+/// Says so if a query that found nothing near `point` may have its coordinates swapped. Its answer stands anyway.
+async fn explain_miss(table: &Table, point: Point, has_found: bool) {
+    if !has_found && table.looks_swapped(point).await.unwrap_or(false) {
+        let (lon, lat) = (point.lon(), point.lat());
+        note(format_args!(
+            "lon {lon}, lat {lat} is far outside the table's extent, and lon {lat}, lat {lon} is not; are longitude \
+             and latitude swapped?"
+        ));
     }
 }
 
 /// The columns that were asked for. A feature needs its geometry too.
-pub fn with_place(names: &[String], schema: &Schema, format: Format) -> Vec<String> {
+pub fn with_place(names: &[String], schema: &Schema, are_features: bool) -> Vec<String> {
     let mut names: Vec<_> = names.iter().map(|name| name.trim().to_owned()).collect();
-    for id in schema.place_columns().filter(|_| format == Format::Geojson) {
+    for id in schema.place_columns().filter(|_| are_features) {
         if !names.iter().any(|name| schema.find(name).is_ok_and(|column| column.id == id)) {
             names.push(schema.column(id).name.clone());
         }

@@ -37,7 +37,7 @@ pub fn read_file(file: &Path, options: &ImportOptions) -> Result<Contents, Impor
     })?;
     let is_own = |column: &&Column| !plan.layout.id.is_empty() || plan.schema.primary_key() != [column.id];
     let columns = plan.schema.columns().iter().filter(is_own).cloned().collect();
-    Ok(Contents { columns, notes: Vec::from_iter(plan.repairs), batches })
+    Ok(Contents { columns, notes: plan.changes, batches })
 }
 
 impl Contents {

@@ -1,7 +1,7 @@
 //! Recognises the names of coordinate columns.
 
 /// Words for the longitude, with the words for the latitude that go with them.
-const FAMILIES: [(&[&str], &[&str]); 4] = [
+const FAMILIES: [(&[&str], &[&str]); 5] = [
     (
         &["lon", "lng", "long", "longitude", "longitud", "longitudine"],
         &["lat", "latitude", "latitud", "latitudine"],
@@ -9,6 +9,7 @@ const FAMILIES: [(&[&str], &[&str]); 4] = [
     (&["laenge", "länge", "laengengrad", "längengrad"], &["breite", "breitengrad"]),
     (&["x"], &["y"]),
     (&["xcoord"], &["ycoord"]),
+    (&["easting"], &["northing"]),
 ];
 
 /// Each longitude and latitude whose names differ only in that word, as `stop_lon` and `stop_lat` do.
@@ -16,6 +17,10 @@ pub(super) fn pairs(names: &[String]) -> Vec<(usize, usize)> {
     let names: Vec<_> = names.iter().map(|name| words(name)).collect();
     let mut pairs = Vec::new();
     for (lon_words, lat_words) in FAMILIES {
+        // These are never degrees, so they count only where nothing else does.
+        if lon_words == ["easting"] && !pairs.is_empty() {
+            break;
+        }
         let lats = stems(&names, lat_words);
         for (lon, stem) in stems(&names, lon_words) {
             pairs.extend(lats.iter().filter(|(_, other)| *other == stem).map(|&(lat, _)| (lon, lat)));

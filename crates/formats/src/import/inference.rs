@@ -2,6 +2,7 @@
 
 use ninecell_model::DataType;
 
+use super::dates::{DateOrder, Evidence};
 use super::notation::{DecimalMark, Numeral};
 use crate::read::{Field, Kind, Place};
 
@@ -13,6 +14,9 @@ const FLOAT_WHOLE_MAX: u64 = 1 << 53;
 pub(super) struct Guess {
     /// The type that holds the values so far.
     data_type: Option<DataType>,
+    /// The type that the file declares, while the values keep to it.
+    declared: Option<DataType>,
+    pub(super) dates: Evidence,
     has_fraction: bool,
     has_large_integer: bool,
     /// The value that made text of a column that the user may expect to be something else.
@@ -20,14 +24,36 @@ pub(super) struct Guess {
 }
 
 impl Guess {
+    pub(super) fn new(declared: Option<DataType>) -> Self {
+        let has_fraction = declared == Some(DataType::Float);
+        // Integers are inferred anyway, to learn whether a float would hold them.
+        Self {
+            data_type: declared,
+            declared: declared.filter(|&own| own != DataType::Int),
+            has_fraction,
+            ..Self::default()
+        }
+    }
+
     #[inline]
-    pub(super) fn observe(&mut self, place: Place, field: Field<'_>, mark: DecimalMark) {
+    pub(super) fn observe(
+        &mut self,
+        place: Place,
+        field: Field<'_>,
+        mark: DecimalMark,
+        asked: Option<DateOrder>,
+    ) {
         use DataType::{Date, Float, Int, Json, Text, Timestamp};
-        let own = match (field.kind, self.data_type) {
-            (Kind::Null, _) => return,
-            (Kind::Nested, _) => Json,
-            (_, Some(Text | Json)) => return,
-            _ => self.type_of(field, mark),
+        let own = match (field.kind, self.declared, self.data_type) {
+            (Kind::Null, ..) | (_, Some(Text), _) => return,
+            (_, Some(declared), _) if mark.parse(field, declared).is_ok() => return,
+            (_, Some(declared), _) if !matches!(declared, Date | Timestamp) => *self.declared.insert(Text),
+            (Kind::Nested, None, _) => Json,
+            (.., Some(Text | Json)) => return,
+            _ => self
+                .type_of(field, mark.of(field))
+                .or_else(|| self.dates.observe(place, field.text, asked))
+                .unwrap_or(Text),
         };
         let wider = match (self.data_type.unwrap_or(own), own) {
             (_, Json) => Json,
@@ -52,36 +78,38 @@ impl Guess {
     }
 
     #[inline]
-    fn type_of(&mut self, Field { text, kind }: Field<'_>, mark: DecimalMark) -> DataType {
+    fn type_of(&mut self, Field { text, kind }: Field<'_>, mark: DecimalMark) -> Option<DataType> {
         // JSON has numbers and booleans of its own, so a string that looks like one is meant as text.
         if kind != Kind::String {
             match mark.numeral(text) {
                 Some(Numeral::Whole(number)) => {
                     self.has_large_integer |= number.unsigned_abs() > FLOAT_WHOLE_MAX;
-                    return DataType::Int;
+                    return Some(DataType::Int);
                 }
                 Some(numeral) => {
                     self.has_fraction |= numeral == Numeral::Fraction || kind == Kind::Scalar;
-                    return DataType::Float;
+                    return Some(DataType::Float);
                 }
                 None if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => {
-                    return DataType::Bool;
+                    return Some(DataType::Bool);
                 }
                 None => {}
             }
         }
         // The parsers also take `1234-5-6`, which is more likely a code.
         match text.as_bytes() {
-            [_, _, _, _, b'-', _, _, b'-', _, _] if DataType::Date.parse(text).is_ok() => DataType::Date,
-            [_, _, _, _, b'-', _, _, b'-', ..] if DataType::Timestamp.parse(text).is_ok() => {
-                DataType::Timestamp
+            [_, _, _, _, b'-', _, _, b'-', _, _] if DataType::Date.parse(text).is_ok() => {
+                Some(DataType::Date)
             }
-            _ => DataType::Text,
+            [_, _, _, _, b'-', _, _, b'-', ..] if DataType::Timestamp.parse(text).is_ok() => {
+                Some(DataType::Timestamp)
+            }
+            _ => None,
         }
     }
 }
 
-/// Whether `text` is like `1,250.75` or `01/02/2024`, whose meaning depends on the country.
+/// Whether `text` is like `1,250.75`, whose meaning depends on the country.
 fn is_formatted_figure(text: &str) -> bool {
     let separators = [',', '.', '/', '\'', ' ', '\u{a0}', '\u{202f}'];
     let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());

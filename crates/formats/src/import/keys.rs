@@ -1,17 +1,18 @@
 //! Which of a file's columns are the id and the position.
 
 use ninecell_model::limits::COLUMNS_MAX;
-use ninecell_model::{DataType, InputError, Schema, invalid, same_name};
+use ninecell_model::{Column, DataType, InputError, Schema, invalid, same_name};
 
-use super::report::counted;
-use super::{ImportOptions, coordinates};
-use crate::read::Geometries;
+use super::{ImportOptions, coordinates, geometries};
+use crate::read::{Geometries, Header};
+use crate::{counted, listed};
 
-/// What the user and the table, if it exists, expect of a file's columns.
+/// What the user, the table if it exists, and the file itself expect of a file's columns.
 #[derive(Clone, Copy)]
 pub(super) struct Expected<'a> {
     pub(super) options: &'a ImportOptions,
     pub(super) existing: Option<&'a Schema>,
+    pub(super) header: &'a Header,
 }
 
 /// A column of the file, and what the table calls it.
@@ -28,20 +29,30 @@ impl<'a> Expected<'a> {
             _ if self.shape_name().is_some_and(|shape| named(names, shape).is_some()) => true,
             _ if !self.has_position() => self.id(names, None).is_ok_and(|id| !id.is_empty()),
             (Some(lon), Some(lat)) => find(names, lon).is_ok() && find(names, lat).is_ok(),
-            _ => !coordinates::pairs(names).is_empty(),
+            _ => {
+                !coordinates::pairs(names).is_empty()
+                    || (names.len() > 1 && names.iter().any(|name| geometries::is_usual_name(name)))
+            }
         }
     }
 
-    fn has_position(self) -> bool {
-        let is_wanted = !self.options.no_position && self.shape_name().is_none();
+    pub(super) fn names_position(self) -> bool {
+        self.options.lon.is_some() || self.options.lat.is_some()
+    }
+
+    pub(super) fn has_position(self) -> bool {
+        let may_have = self.names_position() || self.header.has_position != Some(false);
+        let is_wanted = may_have && !self.options.no_position && self.shape_name().is_none();
         self.existing.map_or(is_wanted, |schema| schema.position().is_some())
     }
 
-    /// The column that the table or the user says has the shapes.
+    /// The column that the table, the user or the file says has the shapes.
     pub(super) fn shape_name(self) -> Option<&'a str> {
         let asked = self.options.types.iter().find(|asked| asked.data_type == DataType::Geometry);
-        let stored = self.existing.and_then(|schema| Some(&schema.column(schema.shape()?).name));
-        stored.or(asked.map(|asked| &asked.column)).map(String::as_str)
+        let is_open = !self.names_position() && !self.options.no_position;
+        let declared = self.header.types.iter().find(|(_, own)| is_open && *own == DataType::Geometry);
+        let new = asked.map(|asked| &asked.column).or(declared.map(|(name, _)| name));
+        self.existing.map_or(new, |schema| Some(&schema.column(schema.shape()?).name)).map(String::as_str)
     }
 
     /// The longitude and the latitude. A format may have its own `geometries`.
@@ -51,7 +62,6 @@ impl<'a> Expected<'a> {
         geometries: Option<Geometries>,
     ) -> Result<Option<[Key; 2]>, InputError> {
         let ImportOptions { lon, lat, no_position, .. } = self.options;
-        let is_named = lon.is_some() || lat.is_some();
         let stored = self.existing.and_then(|schema| Some((schema, schema.position()?)));
         let stored = stored.map(|(schema, (lon, lat))| [lon, lat].map(|id| schema.column(id).name.as_str()));
         let [lon_name, lat_name] = stored.unwrap_or(["lon", "lat"]);
@@ -59,12 +69,7 @@ impl<'a> Expected<'a> {
             _ if *no_position && stored.is_some() => {
                 return Err(invalid!("--no-position does not apply: the table has a position"));
             }
-            _ if geometries.is_some() && (is_named || *no_position) => {
-                return Err(invalid!(
-                    "--lon, --lat and --no-position do not apply: a feature has its own position"
-                ));
-            }
-            _ if !self.has_position() && is_named => {
+            _ if !self.has_position() && self.names_position() => {
                 return Err(invalid!("--lon and --lat do not apply: the table has no position"));
             }
             _ if !self.has_position() || geometries == Some(Geometries::Shapes) => return Ok(None),
@@ -72,7 +77,7 @@ impl<'a> Expected<'a> {
             (Some(lon), Some(lat)) => (find(names, lon)?, find(names, lat)?),
             (Some(_), None) | (None, Some(_)) => return Err(invalid!("--lon and --lat go together")),
             (None, None) => match (find(names, lon_name), find(names, lat_name)) {
-                (Ok(lon), Ok(lat)) if stored.is_some() => (lon, lat),
+                (Ok(lon), Ok(lat)) if stored.is_some() || self.header.has_position.is_some() => (lon, lat),
                 _ => self.only_pair(names)?,
             },
         };
@@ -86,8 +91,8 @@ impl<'a> Expected<'a> {
         match coordinates::pairs(names)[..] {
             [pair] => Ok(pair),
             [] => Err(invalid!(
-                "no columns look like a longitude and a latitude, so name them with --lon and --lat{}; the file \
-                 needs a header, and its columns are {}",
+                "no columns look like a longitude and a latitude, so name them with --lon and --lat{}; its columns \
+                 are {}, and if those are not a header, name them with --columns",
                 if self.existing.is_none() { ", or give --no-position" } else { "" },
                 listed(names)
             )),
@@ -117,13 +122,12 @@ impl<'a> Expected<'a> {
                     _ if chosen.len() == 1 => "id".into(),
                     (_, own) => format!("{own}_id"),
                 };
-                let guessed = named(names, "id").filter(|_| chosen.is_empty());
-                chosen
-                    .iter()
-                    .copied()
-                    .chain(guessed)
-                    .map(|column| Key { column, name: name(column) })
-                    .collect()
+                let described =
+                    self.header.id.iter().map(|name| named(names, name)).collect::<Option<Vec<_>>>();
+                let known =
+                    [chosen.clone(), described.unwrap_or_default()].into_iter().find(|id| !id.is_empty());
+                let columns = known.unwrap_or_else(|| Vec::from_iter(named(names, "id")));
+                columns.into_iter().map(|column| Key { column, name: name(column) }).collect()
             }
         };
         // A position can be part of an id, but one coordinate as the whole of a new id is a slip.
@@ -186,9 +190,7 @@ fn stored_id(
     for (stored, namesake) in wanted.iter().zip(&namesakes) {
         match namesake.or_else(|| others.next()) {
             Some(column) => id.push(Key { column, name: stored.name.clone() }),
-            None if wanted.len() == 1
-                && same_name(&stored.name, "id")
-                && stored.data_type == DataType::Text => {}
+            None if takes_derived_ids(schema) => {}
             None => {
                 return Err(invalid!(
                     "the file has no column for the table's id, {:?}; name {} with --id; the file's columns are {}",
@@ -202,12 +204,17 @@ fn stored_id(
     Ok(id)
 }
 
+pub(super) fn takes_derived_ids(schema: &Schema) -> bool {
+    let is_fit = |column: &Column| same_name(&column.name, "id") && column.data_type == DataType::Text;
+    matches!(*schema.primary_key(), [only] if is_fit(schema.column(only)))
+}
+
 /// Whether no other column may have `name`.
 pub(super) fn is_reserved(name: &str, keys: &[Key]) -> bool {
     same_name(name, Schema::DISTANCE_NAME) || keys.iter().any(|key| same_name(&key.name, name))
 }
 
-fn named(names: &[String], wanted: &str) -> Option<usize> {
+pub(super) fn named(names: &[String], wanted: &str) -> Option<usize> {
     names.iter().position(|name| same_name(name, wanted))
 }
 
@@ -215,9 +222,4 @@ fn named(names: &[String], wanted: &str) -> Option<usize> {
 pub(super) fn find(names: &[String], wanted: &str) -> Result<usize, InputError> {
     let found = names.iter().position(|name| name == wanted).or_else(|| named(names, wanted.trim()));
     found.ok_or_else(|| invalid!("the file has no column {wanted:?}; its columns are {}", listed(names)))
-}
-
-pub(super) fn listed<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
-    let quoted: Vec<_> = names.into_iter().map(|name| format!("{:?}", format!("{name:.60}"))).collect();
-    quoted.join(", ")
 }

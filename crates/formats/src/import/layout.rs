@@ -1,17 +1,16 @@
 //! What each of a file's columns is called in the table, and how its fields become values.
 
-use ninecell_client::{Geometry, Point, Sketch};
-use ninecell_model::limits::{COLUMNS_MAX, ID_BYTES_MAX};
+use ninecell_client::{Geometry, Point};
+use ninecell_model::limits::ID_BYTES_MAX;
 use ninecell_model::{DataType, InputError, Schema, Value, invalid, same_name};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
 
 use super::ImportOptions;
+use super::dates::{self, DateOrder};
 use super::keys::{self, Expected, Key};
 use super::notation::{self, DecimalMark, Numeral};
+use crate::crs::Projection;
 use crate::read::{Geometries, Kind, Row, Source};
-
-/// The decimal mark is taken from this many rows.
-const SAMPLE_ROWS: usize = 1_000;
 
 pub(super) struct Layout {
     pub(super) options: ImportOptions,
@@ -20,11 +19,14 @@ pub(super) struct Layout {
     pub(super) columns: Vec<FileColumn>,
     /// It is empty if ids derive from the content.
     pub(super) id: Vec<Key>,
+    /// Whether the features' own ids were passed over, as they count the rows from 0.
+    pub(super) has_row_numbers: bool,
     /// The longitude and the latitude.
     pub(super) position: Option<[Key; 2]>,
-    /// The shapes of a format that has its own.
-    shape: Option<Key>,
+    pub(super) shape: Option<Key>,
     pub(super) mark: DecimalMark,
+    pub(super) projection: Option<Projection>,
+    declared: Vec<(String, DataType)>,
 }
 
 pub(super) struct FileColumn {
@@ -34,6 +36,9 @@ pub(super) struct FileColumn {
     pub(super) name: String,
     /// Its type, if the table or the user has decided that.
     pub(super) fixed: Option<DataType>,
+    /// The type that the file declares, which gives way to text if a value does not fit.
+    pub(super) declared: Option<DataType>,
+    pub(super) date_order: Option<DateOrder>,
     /// Whether it comes before the id in the table's row key, where text is as limited as in an id.
     pub(super) leads: bool,
     seed: u64,
@@ -45,19 +50,36 @@ impl Layout {
         options: ImportOptions,
         existing: Option<Schema>,
     ) -> Result<Self, InputError> {
-        let names = source.names();
-        if names.len() > COLUMNS_MAX {
-            return Err(invalid!("the header has {} columns; the limit is {COLUMNS_MAX}", names.len()));
+        let (names, own_id) = source.first_columns();
+        let expected = Expected { options: &options, existing: existing.as_ref(), header: &source.header };
+        let position = expected.position(&names, source.geometries)?;
+        let mut id = if options.no_id { Vec::new() } else { expected.id(&names, position.as_ref())? };
+        let has_row_numbers = matches!(&id[..], [only] if options.id.is_empty() && Some(only.column) == own_id
+            && source.header.id.is_empty() && counts_from_zero(source, only.column));
+        id.retain(|_| !has_row_numbers);
+        if id.is_empty() && existing.as_ref().is_some_and(|schema| !keys::takes_derived_ids(schema)) {
+            return Err(invalid!(
+                "{}the table's id cannot be derived; name the columns that hold it with --id",
+                if has_row_numbers { "the features' ids only count them, and " } else { "" }
+            ));
         }
-        let expected = Expected { options: &options, existing: existing.as_ref() };
-        let position = expected.position(&names, source.geometries())?;
-        let id = expected.id(&names, position.as_ref())?;
-        let shape = (source.geometries() == Some(Geometries::Shapes))
+        let shape = (source.geometries == Some(Geometries::Shapes))
             .then(|| Key { column: 0, name: expected.shape_name().unwrap_or(Schema::GEOMETRY_NAME).into() });
-        let mut layout =
-            Self { options, existing, columns: Vec::new(), id, position, shape, mark: DecimalMark::Point };
+        let projection = options.crs.as_deref().or(source.crs()).map_or(Ok(None), Projection::new)?;
+        let mut layout = Self {
+            options,
+            existing,
+            columns: Vec::new(),
+            id,
+            has_row_numbers,
+            position,
+            shape,
+            mark: DecimalMark::Point,
+            projection,
+            declared: source.header.types.clone(),
+        };
         layout.adopt(&names)?;
-        if source.geometries().is_none() && layout.has_decimal_commas(source) {
+        if source.delimiter().is_some() && layout.has_decimal_commas(source) {
             layout.mark = DecimalMark::Comma;
         }
         Ok(layout)
@@ -68,18 +90,25 @@ impl Layout {
     fn has_decimal_commas(&self, source: &Source) -> bool {
         let may_be_number = |column: &FileColumn| match column.fixed {
             Some(fixed) => matches!(fixed, DataType::Float | DataType::Decimal { .. }),
-            None => !source.is_comma_separated(),
+            None => source.delimiter() != Some(b','),
         };
         let (mut commas, mut points) = (false, false);
-        source.peek(SAMPLE_ROWS, |row| match &self.position {
-            Some(position) => commas |= position.iter().any(|key| row.field(key.column).text.contains(',')),
-            None => {
-                for (column, _) in self.columns.iter().enumerate().filter(|(_, own)| may_be_number(own)) {
-                    let mark = DecimalMark::shown_by(row.field(column).text);
-                    commas |= mark == Some(DecimalMark::Comma);
-                    points |= mark == Some(DecimalMark::Point);
+        source.peek(|row| {
+            match self.position.as_ref().filter(|_| source.geometries.is_none()) {
+                _ if row.fault.is_some() => {}
+                Some(position) => {
+                    commas |= position.iter().any(|key| row.field(key.column).text.contains(','))
+                }
+                None => {
+                    let numbers = self.columns.iter().zip(row.fields()).filter(|(own, _)| may_be_number(own));
+                    for (_, field) in numbers.filter(|(_, field)| field.kind == Kind::Untyped) {
+                        let mark = DecimalMark::shown_by(field.text);
+                        commas |= mark == Some(DecimalMark::Comma);
+                        points |= mark == Some(DecimalMark::Point);
+                    }
                 }
             }
+            true
         });
         commas && !points
     }
@@ -89,12 +118,24 @@ impl Layout {
         for (column, spelling) in names.iter().enumerate().skip(self.columns.len()) {
             let key = self.keys().chain(&self.shape).find(|key| key.column == column);
             let name = key.map_or_else(|| self.free_name(column, names), |key| key.name.clone());
-            let fixed = self.fixed_type(column, spelling, &name)?;
+            let declared = self.declared.iter().find(|(own, _)| own == spelling).map(|&(_, own)| own);
+            let declared = declared.filter(|&own| own != DataType::Geometry);
+            // Repeats are found by value, so an id cannot wait for the last row to learn its type.
+            let of_id = declared.map(|own| if own.is_unordered() { DataType::Text } else { own });
+            let fixed = self.fixed_type(column, spelling, &name)?.or(of_id.filter(|_| self.is_id(column)));
             let seed = xxh3_64(name.to_lowercase().as_bytes());
             let leads = self.existing.as_ref().is_some_and(|schema| {
                 schema.find(&name).is_ok_and(|stored| schema.leading_columns().contains(&stored.id))
             });
-            self.columns.push(FileColumn { spelling: spelling.clone(), name, fixed, leads, seed });
+            self.columns.push(FileColumn {
+                spelling: spelling.clone(),
+                name,
+                fixed,
+                declared,
+                date_order: self.options.dates,
+                leads,
+                seed,
+            });
         }
         Ok(())
     }
@@ -139,12 +180,13 @@ impl Layout {
     }
 
     fn fixed_type(&self, column: usize, spelling: &str, name: &str) -> Result<Option<DataType>, InputError> {
-        let mut overrides = self.options.types.iter().rev();
+        let is_shape = self.shape.as_ref().is_some_and(|shape| shape.column == column);
+        let mut overrides =
+            self.options.types.iter().rev().filter(|asked| is_shape || asked.data_type != DataType::Geometry);
         let asked =
             overrides.find(|asked| same_name(&asked.column, name) || same_name(&asked.column, spelling));
         let stored = self.existing.as_ref().and_then(|schema| Some(schema.find(name).ok()?.data_type));
-        let own_shape =
-            self.shape.as_ref().filter(|shape| shape.column == column).map(|_| DataType::Geometry);
+        let own_shape = is_shape.then_some(DataType::Geometry);
         let required = self.is_coordinate(column).then_some(DataType::Float).or(own_shape).or(stored);
         match (asked.map(|asked| asked.data_type), required) {
             (Some(asked), Some(required)) if asked != required => {
@@ -166,9 +208,11 @@ impl Layout {
             })
         };
         let (lon, lat) = (degrees(lon.column, "longitude")?, degrees(lat.column, "latitude")?);
+        let (lon, lat) =
+            self.projection.as_ref().map_or(Ok((lon, lat)), |projection| projection.point(lon, lat))?;
         Point::new(lon, lat).map(Some).map_err(|error| {
             if lon.abs().min(lat.abs()) > 360.0 {
-                invalid!("({lon}, {lat}) is not in degrees and looks projected; reproject the file to WGS 84")
+                invalid!("({lon}, {lat}) is not in degrees and looks projected; name its system, as in --crs EPSG:3857")
             } else {
                 error.into()
             }
@@ -183,23 +227,28 @@ impl Layout {
         column: usize,
         data_type: DataType,
     ) -> Result<Value, InputError> {
-        let value = match data_type {
-            DataType::Geometry => self.shape(row, column).map(|(shape, _)| shape.into()),
-            _ => self.mark.parse(row.field(column), data_type),
-        };
-        value.map_err(|error| invalid!("column {:?}: {error}", self.columns[column].spelling))
+        let (FileColumn { spelling, date_order, .. }, field) = (&self.columns[column], row.field(column));
+        self.mark.parse(field, data_type).or_else(|error| {
+            let is_dated = matches!(data_type, DataType::Date | DataType::Timestamp);
+            let date = is_dated.then(|| dates::parse(field.text, *date_order, data_type)).flatten();
+            date.ok_or_else(|| invalid!("column {spelling:?}: {error}"))
+        })
     }
 
-    /// The geometry in a column, and whether it had to be repaired.
-    pub(super) fn shape(&self, row: &Row<'_>, column: usize) -> Result<(Option<Geometry>, bool), InputError> {
-        let text = row.field(column).text;
-        if text.is_empty() {
-            return Ok((None, false));
-        }
-        let (shape, is_repaired) = match text.parse::<Sketch>()?.into_geometry() {
+    /// The row's shape, and whether it had to be repaired.
+    pub(super) fn shape(&self, row: &Row<'_>) -> Result<(Option<Geometry>, bool), InputError> {
+        let Some(written) = row.shape else { return Ok((None, false)) };
+        let sketch = || {
+            let mut sketch = written.clone();
+            self.projection
+                .as_ref()
+                .map_or(Ok(()), |projection| projection.shape(&mut sketch))
+                .map(|()| sketch)
+        };
+        let (shape, is_repaired) = match sketch()?.into_geometry() {
             Ok(shape) => (shape, false),
-            Err(_) if self.options.repair => (text.parse::<Sketch>()?.repaired()?, true),
-            Err(fault) if text.parse::<Sketch>()?.repaired().is_ok() => {
+            Err(_) if self.options.repair => (sketch()?.repaired()?, true),
+            Err(fault) if sketch()?.repaired().is_ok() => {
                 return Err(invalid!("{fault}; --repair would mend it"));
             }
             Err(fault) => return Err(fault.into()),
@@ -225,7 +274,7 @@ impl Layout {
         if text.is_empty() {
             let what = if self.id.len() == 1 { "the id" } else { "a part of the id" };
             return Err(invalid!(
-                "{what}, {spelling:?}, is empty; fill it in, or name another column with --id"
+                "{what}, {spelling:?}, is empty; fill it in, name another column with --id, or give --no-id"
             ));
         }
         if text.len() > ID_BYTES_MAX {
@@ -252,6 +301,24 @@ impl Layout {
     pub(super) fn row_hash(&self, row: &Row<'_>) -> u64 {
         let fields = self.columns.iter().enumerate().map(|(column, own)| (row.field(column), own.seed));
         let present = fields.filter(|(field, _)| field.kind != Kind::Null);
-        present.fold(0, |sum, (field, seed)| sum.wrapping_add(xxh3_64_with_seed(field.text.as_bytes(), seed)))
+        let shape = row.shape.map_or(0, |shape| {
+            let mut wkb = Vec::new();
+            shape.write_wkb(&mut wkb);
+            xxh3_64(&wkb)
+        });
+        present.fold(shape, |sum, (field, seed)| {
+            sum.wrapping_add(xxh3_64_with_seed(field.text.as_bytes(), seed))
+        })
     }
+}
+
+/// GeoPandas and GDAL give features such ids when they have none.
+fn counts_from_zero(source: &Source, column: usize) -> bool {
+    let (mut numbers, mut counts) = (0u64.., true);
+    source.peek(|row| {
+        let number = numbers.next();
+        counts = row.fault.is_some() || row.field(column).text.parse().ok() == number;
+        counts
+    });
+    counts
 }

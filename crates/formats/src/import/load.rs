@@ -1,37 +1,36 @@
 //! The last pass: cuts the file into batches on one thread, while earlier batches are stored.
 
-use std::fmt::Write;
+use std::fmt::NumBuffer;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use futures_util::{StreamExt, stream};
-use ninecell_client::{Outcome, Table};
+use futures_util::{Stream, StreamExt, stream};
+use ninecell_client::{Id, Outcome, Table};
 use ninecell_model::limits::{ROW_BYTES_MAX, WRITE_BYTES_MAX, WRITE_ROWS_MAX};
-use ninecell_model::{Batch, ColumnBuilder, DataType, InputError, Value, invalid};
+use ninecell_model::{Batch, ColumnBuilder, DataType, InputError, Value, invalid, value_at};
 use tokio::sync::mpsc;
 
 use super::plan::{Origin, Plan};
-use super::report::counted;
-use super::{ImportError, ImportReport, Meter, Phase, in_background};
+use super::{ImportError, ImportReport, Meter, Phase, among, in_background};
+use crate::counted;
 use crate::read::Row;
 
 const BATCHES_IN_FLIGHT: usize = 3;
 /// A batch of this size has no room for the largest row of points, and one that overflows costs a second request.
 const FULL_BYTES: usize = WRITE_BYTES_MAX - ROW_BYTES_MAX;
 
-pub(super) async fn load(table: &Table, plan: Plan, meter: &Meter) -> Result<ImportReport, ImportError> {
-    let (mut report, bytes_total) = (plan.report.clone(), plan.source.bytes());
-    let (sender, mut receiver) = mpsc::channel(1);
-    let cutting = in_background(move || {
-        cut(&plan, |batch, bytes| {
-            sender.blocking_send((batch, bytes)).map_err(|_| invalid!("the load was stopped"))
-        })
-    });
-
+pub(super) async fn load(
+    table: &Table,
+    plan: Arc<Plan>,
+    mut report: ImportReport,
+    meter: &Meter,
+) -> Result<ImportReport, ImportError> {
+    let (bytes_total, (batches, cutting)) = (plan.source.bytes(), batches(plan));
     let (mut stored, mut replaced, mut bytes_done, mut failure) = (0, 0, 0, None);
     meter.report(Phase::Loading, 0, bytes_total);
     // After a failure nothing more is sent, but the batches in flight are awaited so that the count is right.
     let stopped = AtomicBool::new(false);
-    let mut writes = stream::poll_fn(move |context| receiver.poll_recv(context))
+    let mut writes = batches
         .take_while(|_| std::future::ready(!stopped.load(Ordering::Relaxed)))
         .map(|(batch, bytes)| async move { (table.put_batch(batch).await, bytes) })
         .buffer_unordered(BATCHES_IN_FLIGHT);
@@ -62,22 +61,61 @@ pub(super) async fn load(table: &Table, plan: Plan, meter: &Meter) -> Result<Imp
     Ok(report)
 }
 
+/// Refuses ids that only count the rows if the table has other rows under them, as it would from another file.
+pub(super) async fn check_unclaimed(table: &Table, plan: Arc<Plan>) -> Result<(), ImportError> {
+    let ((mut batches, cutting), schema) = (batches(plan), table.schema());
+    let id = schema.column(schema.primary_key()[0]);
+    while let Some((batch, _)) = batches.next().await {
+        let ids = (0..batch.len()).map(|row| Id::from(value_at(batch.array(id.id), id.data_type, row)));
+        for (row, stored) in table.get_many(ids).await?.into_iter().enumerate() {
+            let differs = |(column, value): (&ninecell_client::Column, Value)| {
+                let is_deadline = schema.expiry().is_some_and(|expiry| expiry.deadline == column.id);
+                !is_deadline && value != value_at(batch.array(column.id), column.data_type, row)
+            };
+            if stored.is_some_and(|stored| stored.fields().any(differs)) {
+                return Err(invalid!(
+                    "the features' ids only count them, and the table has another row under id {}. Nothing was stored. \
+                     Give --id id to replace such rows, or import each file into a new table with --no-id",
+                    value_at(batch.array(id.id), id.data_type, row)
+                )
+                .into());
+            }
+        }
+    }
+    Ok(cutting.await?)
+}
+
+/// The batches as they are [`cut`], and how that ended. Dropping them stops it.
+fn batches(
+    plan: Arc<Plan>,
+) -> (impl Stream<Item = (Batch, u64)>, impl Future<Output = Result<(), InputError>>) {
+    let (sender, mut receiver) = mpsc::channel(1);
+    let cutting = in_background(move || {
+        cut(&plan, |batch, bytes| {
+            sender.blocking_send((batch, bytes)).map_err(|_| invalid!("the load was stopped"))
+        })
+    });
+    (stream::poll_fn(move |context| receiver.poll_recv(context)), cutting)
+}
+
 /// Gives `emit` each batch, with the bytes of the file that it stands for.
 pub(super) fn cut(
     plan: &Plan,
     mut emit: impl FnMut(Batch, u64) -> Result<(), InputError>,
 ) -> Result<(), InputError> {
     let mut batcher = Batcher::new(plan);
-    let (mut number, mut bytes_cut) = (0, 0);
-    plan.source.scan(&mut |place, row| {
+    let (mut number, mut bytes_cut, mut is_left_out) = (0, 0, among(&plan.left_out));
+    plan.source.scan(&mut |row| {
         number += 1;
-        if plan.repeats.is_outlived(number - 1) {
+        if is_left_out(number - 1) {
             return Ok(());
         }
-        let pushed = row.and_then(|row| batcher.push(&row, number).map(|()| row.bytes_read));
-        let bytes_read = pushed.map_err(|cause| invalid!("{place}: {cause}"))?;
+        row.check()
+            .and_then(|()| batcher.push(row, number))
+            .map_err(|cause| invalid!("{}: {cause}", row.place))?;
         if batcher.rows == WRITE_ROWS_MAX || batcher.bytes > FULL_BYTES {
-            let full = std::mem::replace(&mut batcher, Batcher::new(plan));
+            let (full, bytes_read) =
+                (std::mem::replace(&mut batcher, Batcher::new(plan)), plan.source.bytes_read());
             emit(full.finish(), bytes_read - std::mem::replace(&mut bytes_cut, bytes_read))?;
         }
         Ok(())
@@ -109,17 +147,22 @@ impl<'a> Batcher<'a> {
     }
 
     #[inline]
-    fn push(&mut self, row: &Row<'_>, number: usize) -> Result<(), InputError> {
+    fn push(&mut self, row: &Row<'_>, number: u64) -> Result<(), InputError> {
         let Plan { layout, schema, origins, .. } = self.plan;
         let position = layout.position(row)?;
         for ((builder, origin), column) in self.builders.iter_mut().zip(origins).zip(schema.columns()) {
             match origin {
                 Origin::Lon => builder.push(&position.map(|point| point.lon()).into())?,
                 Origin::Lat => builder.push(&position.map(|point| point.lat()).into())?,
+                Origin::Shape => {
+                    let shape = Value::from(layout.shape(row)?.0);
+                    self.bytes += shape.heap_bytes();
+                    builder.push(&shape)?;
+                }
                 Origin::Absent => builder.push(&Value::Null)?,
                 Origin::Derived(prefix) => {
                     self.derived_id.clone_from(prefix);
-                    write!(self.derived_id, "{number}").expect("a string takes any text");
+                    self.derived_id.push_str(number.format_into(&mut NumBuffer::new()));
                     self.bytes += self.derived_id.len();
                     builder.push_text(&self.derived_id)?;
                 }
@@ -130,11 +173,6 @@ impl<'a> Batcher<'a> {
                     }
                     match column.data_type {
                         DataType::Text if !text.is_empty() => builder.push_text(text)?,
-                        DataType::Geometry => {
-                            let shape = layout.value(row, own, DataType::Geometry)?;
-                            self.bytes += shape.heap_bytes();
-                            builder.push(&shape)?;
-                        }
                         data_type => builder.push(&layout.value(row, own, data_type)?)?,
                     }
                 }

@@ -31,6 +31,12 @@ impl DecimalMark {
         (is_fraction && !other.may_group_thousands(text)).then_some(mark)
     }
 
+    /// The mark in `field`. A number that a format has typed is written with a point.
+    #[inline]
+    pub(super) fn of(self, field: Field<'_>) -> Self {
+        if field.kind == Kind::Scalar { Self::Point } else { self }
+    }
+
     /// Reads `field` as a value of a type that is already decided.
     #[inline]
     pub(super) fn parse(self, field: Field<'_>, data_type: DataType) -> Result<Value, InputError> {
@@ -39,8 +45,13 @@ impl DecimalMark {
             (Kind::String, DataType::Json) => {
                 Ok(Value::Json(serde_json::Value::from(field.text).to_string()))
             }
-            (Kind::String, _) if field.text.is_empty() && data_type != DataType::Text => Ok(Value::Null),
-            (_, DataType::Float | DataType::Decimal { .. }) if self.may_group_thousands(field.text) => {
+            _ if field.text.is_empty() && data_type != DataType::Text => Ok(Value::Null),
+            // SQLite and GDAL write booleans so, and a column of integers with gaps in it often became one of floats.
+            (_, DataType::Bool) if matches!(field.text, "0" | "1") => Ok(Value::Bool(field.text == "1")),
+            (_, DataType::Int) if let Some(whole) = field.text.strip_suffix(".0") => data_type.parse(whole),
+            (_, DataType::Float | DataType::Decimal { .. })
+                if self.of(field).may_group_thousands(field.text) =>
+            {
                 Err(invalid!("{:?} could have a thousands separator or a decimal mark", field.text))
             }
             (_, DataType::Float | DataType::Decimal { .. }) => with_point(field.text, |text| {

@@ -7,15 +7,15 @@ use std::collections::HashMap;
 
 use ninecell_model::{InputError, invalid};
 
-use super::keys::listed;
 use super::layout::Layout;
-use super::{Meter, Phase};
+use super::{Meter, Phase, among};
 use crate::read::{Place, Source};
+use crate::{counted, listed};
 
 #[derive(Default)]
 pub(super) struct Repeats {
-    /// For each row, whether a later one has its id. It is empty if none does.
-    outlived: Vec<bool>,
+    /// The numbers of the rows whose id a later one has.
+    pub(super) outlived: Vec<u64>,
     pub(super) identical: u64,
     pub(super) differing: u64,
     /// Says where the first differing repeat is.
@@ -24,41 +24,40 @@ pub(super) struct Repeats {
 
 /// The latest row of an id.
 struct Latest {
-    number: usize,
+    number: u64,
     place: Place,
     hash: u64,
 }
 
 impl Repeats {
+    /// Compares the rows whose keys are `shared`, apart from the `rejected`. Both are in order.
     pub(super) fn find(
         source: &Source,
         layout: &Layout,
-        mut keys: Vec<u64>,
+        shared: &[u64],
+        rejected: &[u64],
         meter: &Meter,
     ) -> Result<Self, InputError> {
-        keys.sort_unstable();
-        let shared: Vec<_> =
-            keys.chunk_by(u64::eq).filter(|same| same.len() > 1).map(|same| same[0]).collect();
-        drop(keys);
         let mut repeats = Self::default();
         if shared.is_empty() {
             return Ok(repeats);
         }
-        let mut latest = HashMap::with_capacity(shared.len());
-        meter.scan(Phase::Comparing, source, |place, row| {
-            let (row, number) = (row?, repeats.outlived.len());
-            repeats.outlived.push(false);
-            let key = layout.id_key(&row)?;
+        let (mut latest, mut is_rejected) = (HashMap::with_capacity(shared.len()), among(rejected));
+        meter.scan(Phase::Comparing, source, |number, row| {
+            if is_rejected(number) {
+                return Ok(());
+            }
+            let (key, place) = (layout.id_key(row)?, row.place);
             if shared.binary_search(&(key as u64)).is_err() {
                 return Ok(());
             }
-            let hash = layout.row_hash(&row);
+            let hash = layout.row_hash(row);
             let Some(earlier) = latest.insert(key, Latest { number, place, hash }) else { return Ok(()) };
-            repeats.outlived[earlier.number] = true;
+            repeats.outlived.push(earlier.number);
             *if earlier.hash == hash { &mut repeats.identical } else { &mut repeats.differing } += 1;
             if earlier.hash != hash && repeats.differing == 1 {
-                let parts: Vec<_> = layout.id.iter().map(|key| row.field(key.column).text.into()).collect();
-                repeats.example = format!("id {} is on {} and on {place}", listed(&parts), earlier.place);
+                let parts = listed(layout.id.iter().map(|key| row.field(key.column).text));
+                repeats.example = format!("id {parts} is on {} and on {place}", earlier.place);
             }
             Ok(())
         })?;
@@ -66,18 +65,13 @@ impl Repeats {
             let option = Vec::from_iter(layout.id_spellings().map(String::as_str)).join(",");
             return Err(invalid!(
                 "the id was taken from {}, but different rows share one ({} in all): {}. Nothing was stored. Name \
-                 a unique column with --id, or give --id {option:?} to keep the last row of each id",
+                 a unique column with --id, give --id {option:?} to keep the last row of each id, or --no-id to keep \
+                 them all",
                 listed(layout.id_spellings()),
-                super::report::counted(repeats.differing, "repeat"),
+                counted(repeats.differing, "repeat"),
                 repeats.example,
             ));
         }
         Ok(repeats)
-    }
-
-    /// Whether a later row takes the place of this one.
-    #[inline]
-    pub(super) fn is_outlived(&self, number: usize) -> bool {
-        self.outlived.get(number) == Some(&true)
     }
 }

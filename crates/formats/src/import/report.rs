@@ -1,9 +1,11 @@
 //! What an import tells the user: as it runs, when it is done and when it fails.
 
 use std::fmt;
+use std::path::Path;
 
-use ninecell_model::InputError;
+use ninecell_model::{DataType, InputError};
 
+use crate::counted;
 use crate::read::Place;
 
 /// The most bad rows that an error lists.
@@ -31,7 +33,7 @@ pub struct Progress {
     pub bytes_total: u64,
 }
 
-/// What an import did. Each row that was read was stored, collapsed or superseded.
+/// What an import did. Each row that was read was stored, collapsed, superseded or bad.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ImportReport {
     /// The rows in the file.
@@ -42,10 +44,29 @@ pub struct ImportReport {
     pub rows_collapsed: u64,
     /// The rows that gave way to a later, different row with their id. A note reports them too.
     pub rows_superseded: u64,
+    /// The rows that were [set aside](crate::ImportOptions::bad_rows).
+    pub rows_bad: u64,
     /// Whether the import created the table.
     pub created: bool,
+    /// The table's columns.
+    pub columns: Vec<ColumnReport>,
     /// What was understood and what was changed, in sentences that are safe to print.
     pub notes: Vec<String>,
+}
+
+/// A column of the table, and what fills it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ColumnReport {
+    /// Its name.
+    pub name: String,
+    /// Its type.
+    pub data_type: DataType,
+    /// Whether it is a part of the id.
+    pub is_id: bool,
+    /// Its name in the file, if it is there.
+    pub source: Option<String>,
+    /// The beginning of its first value, as the file has it.
+    pub example: Option<String>,
 }
 
 /// A row that cannot be stored.
@@ -105,17 +126,21 @@ impl BadRows {
         }
     }
 
-    pub(super) fn into_result(self) -> Result<(), ImportError> {
-        match self {
-            Self { total: 0, .. } => Ok(()),
-            Self { first, total } => Err(ImportError::BadRows { first, total }),
-        }
+    /// The note that tells of them, unless they stop the import: there is no `file` for them, or all `rows` are bad.
+    pub(super) fn set_aside(&self, file: Option<&Path>, rows: u64) -> Option<Vec<String>> {
+        let Some(BadRow { place, cause }) = self.first.first() else { return Some(Vec::new()) };
+        let file = file.filter(|_| self.total < rows)?;
+        Some(vec![format!(
+            "{} went to {file:?}; the first is {place}: {cause}",
+            counted(self.total, "bad row")
+        )])
     }
 }
 
-/// A count with its noun, such as "2 rows".
-pub(super) fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+impl From<BadRows> for ImportError {
+    fn from(BadRows { first, total }: BadRows) -> Self {
+        Self::BadRows { first, total }
+    }
 }
 
 fn listing(first: &[BadRow], total: u64) -> String {

@@ -12,14 +12,14 @@ const CLEAN: &str = "id,lon,lat,name,fare\n1,10.5,59.25,Bø,2.5\n2,-73,40.125,\"
 const CLEAN_ROWS: &str = "id:int|lon:float|lat:float|name:text|fare:float\n\
                           1|10.5|59.25|Bø|2.5\n2|-73|40.125|a, \"b\"|NULL\n";
 
-struct Loaded {
-    schema: Schema,
-    report: ImportReport,
-    batches: Vec<Batch>,
+pub(crate) struct Loaded {
+    pub(crate) schema: Schema,
+    pub(crate) report: ImportReport,
+    pub(crate) batches: Vec<Batch>,
 }
 
 impl Loaded {
-    fn rows(&self) -> String {
+    pub(crate) fn rows(&self) -> String {
         let columns = self.schema.columns();
         let header: Vec<_> =
             columns.iter().map(|column| format!("{}:{}", column.name, column.data_type)).collect();
@@ -37,23 +37,23 @@ impl Loaded {
         text
     }
 
-    fn counts(&self) -> [u64; 4] {
+    pub(crate) fn counts(&self) -> [u64; 4] {
         let ImportReport { rows_read, rows_stored, rows_collapsed, rows_superseded, .. } = self.report;
         [rows_read, rows_stored, rows_collapsed, rows_superseded]
     }
 
     #[track_caller]
-    fn assert_note(&self, note: &str) {
+    pub(crate) fn assert_note(&self, note: &str) {
         assert!(self.report.notes.iter().any(|own| own.contains(note)), "{:?}", self.report.notes);
     }
 }
 
-/// Options are written as `id=A,B lon=COL lat=COL no-position COL:TYPE`.
+/// Options are written as `id=A,B lon=COL lat=COL no-position COL:TYPE`, and so on.
 fn plan(path: &Path, words: &str, existing: Option<&Schema>) -> Result<Plan, ImportError> {
     let option = |key: &str| words.split(' ').find_map(|word| word.strip_prefix(key)).map(String::from);
     let types = words
         .split(' ')
-        .filter(|word| word.contains(':'))
+        .filter(|word| word.contains(':') && !word.contains('='))
         .map(|word| word.replace(':', "=").parse().unwrap());
     let options = ImportOptions {
         id: option("id=").map_or(Vec::new(), |id| id.split(',').map(String::from).collect()),
@@ -62,11 +62,18 @@ fn plan(path: &Path, words: &str, existing: Option<&Schema>) -> Result<Plan, Imp
         lat: option("lat="),
         types: types.collect(),
         repair: words.contains("repair"),
+        no_id: words.contains("no-id"),
+        columns: option("columns=").map_or(Vec::new(), |names| names.split(',').map(String::from).collect()),
+        encoding: option("encoding=").map(|label| label.parse().unwrap()),
+        layer: option("layer="),
+        crs: option("crs="),
+        dates: option("dates=").map(|order| order.parse().unwrap()),
+        bad_rows: option("bad-rows=").map(Into::into),
     };
     Plan::new(path, options, existing.cloned(), &Meter(Arc::new(drop)))
 }
 
-fn load_path(path: &Path, options: &str, existing: Option<&Schema>) -> Result<Loaded, String> {
+pub(crate) fn load_path(path: &Path, options: &str, existing: Option<&Schema>) -> Result<Loaded, String> {
     let plan = plan(path, options, existing).map_err(|error| error.to_string())?;
     let mut batches = Vec::new();
     let keep = |batch, _| {
@@ -79,25 +86,25 @@ fn load_path(path: &Path, options: &str, existing: Option<&Schema>) -> Result<Lo
     Ok(Loaded { schema: plan.schema, report: plan.report, batches })
 }
 
-fn saved(content: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
+pub(crate) fn saved(content: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(content.as_ref()).unwrap();
     file
 }
 
 #[track_caller]
-fn loaded(content: &str, options: &str) -> Loaded {
+pub(crate) fn loaded(content: impl AsRef<[u8]>, options: &str) -> Loaded {
     load_path(saved(content).path(), options, None).unwrap()
 }
 
 #[track_caller]
-fn assert_refused(content: impl AsRef<[u8]>, options: &str, cause: &str) {
+pub(crate) fn assert_refused(content: impl AsRef<[u8]>, options: &str, cause: &str) {
     let message = load_path(saved(content).path(), options, None).err().expect(cause);
     assert!(message.contains(cause), "{message}");
 }
 
 /// A collection with a feature on each line from the second. Each is given its members and a point.
-fn collection(features: &[&str]) -> String {
+pub(crate) fn collection(features: &[&str]) -> String {
     let feature = |members: &&str| match members.contains("geometry") {
         true => format!("{{{members}}}"),
         false => format!(r#"{{{members},"geometry":{{"type":"Point","coordinates":[1,2]}}}}"#),
@@ -128,7 +135,7 @@ fn files_as_people_save_them_load_as_the_clean_one() {
     ] {
         assert_eq!(loaded(content, "").rows(), CLEAN_ROWS, "{content}");
     }
-    loaded(&format!("Stops\n\n{CLEAN}"), "").assert_note("the header is on line 3");
+    loaded(format!("Stops\n\n{CLEAN}"), "").assert_note("the header is on line 3");
 }
 
 #[test]
@@ -159,11 +166,11 @@ fn a_type_is_inferred_only_if_it_loses_nothing() {
         ("true;1", "text"),
     ] {
         let rows: String = values.split(';').map(|value| format!("1.5;2;{value}\n")).collect();
-        let schema = loaded(&format!("lon;lat;v\n{rows}"), "").schema;
+        let schema = loaded(format!("lon;lat;v\n{rows}"), "").schema;
         assert_eq!(schema.find("v").unwrap().data_type.to_string(), expected, "{values}");
     }
     loaded("lon,lat,v\n1,2,3\n1,2,NA\n", "").assert_note("\"v\" is text because of \"NA\" on line 3");
-    loaded("lon,lat,v\n1,2,01/02/2024\n", "").assert_note("is text because of \"01/02/2024\" on line 2");
+    loaded("lon,lat,v\n1,2,1 250\n", "").assert_note("is text because of \"1 250\" on line 2");
     loaded("id,lon,lat\n1.0,1,2\n", "").assert_note("the id is \"id\", of type text");
 }
 
@@ -214,8 +221,8 @@ fn every_bad_row_is_counted_and_the_first_are_listed() {
   line 5: the longitude is empty
   line 6: the longitude \"NaN\" is not a number of degrees
   line 7: latitude 120 is not between -90 and 90; are longitude and latitude swapped?
-  line 8: (987654, 210000) is not in degrees and looks projected; reproject the file to WGS 84
-  line 9: the id, \"id\", is empty; fill it in, or name another column with --id
+  line 8: (987654, 210000) is not in degrees and looks projected; name its system, as in --crs EPSG:3857
+  line 9: the id, \"id\", is empty; fill it in, name another column with --id, or give --no-id
   line 10: the header has 4 fields, but this row has 3
   line 11: the header has 4 fields, but this row has 5
   line 12: a quote is not closed where its field ends (the next is on line 12); inside quotes, write a quote twice
@@ -406,10 +413,10 @@ fn a_declared_table_is_filled_by_name() {
 
 #[test]
 fn batches_are_as_large_as_one_request_may_be() {
-    let narrow = loaded(&format!("lon,lat\n{}", "1,2\n".repeat(WRITE_ROWS_MAX + 1)), "").batches;
+    let narrow = loaded(format!("lon,lat\n{}", "1,2\n".repeat(WRITE_ROWS_MAX + 1)), "").batches;
     assert_eq!(narrow.iter().map(Batch::len).collect::<Vec<_>>(), [WRITE_ROWS_MAX, 1]);
     let wide =
-        loaded(&format!("lon,lat,n\n{}", format!("1,2,{}\n", "a".repeat(100_000)).repeat(50)), "").batches;
+        loaded(format!("lon,lat,n\n{}", format!("1,2,{}\n", "a".repeat(100_000)).repeat(50)), "").batches;
     assert!((WRITE_BYTES_MAX * 9 / 10..=WRITE_BYTES_MAX).contains(&wide[0].bytes()));
 }
 
@@ -425,12 +432,12 @@ a|1|2|501|10000|"x\""|0|NULL|NULL|NULL
 b|3|4|NULL|NULL|NULL|NULL|-5.5|NULL|NULL
 3|1|2||NULL|{"k":[1,"\" "]}|NULL|NULL|12345678901234567890|2024-01-31
 "#;
-    assert_eq!(loaded(&format!("\u{feff}{content}"), "").rows(), expected);
+    assert_eq!(loaded(format!("\u{feff}{content}"), "").rows(), expected);
 }
 
 #[test]
 fn an_id_property_comes_before_the_feature_id() {
-    let rows = |members| loaded(&collection(&[members]), "").rows();
+    let rows = |members| loaded(collection(&[members]), "").rows();
     assert_eq!(rows(r#""id":7,"properties":{"ID":7}"#), "ID:int|lon:float|lat:float\n7|1|2\n");
     assert_eq!(rows(r#""id":0,"properties":{"ID":7}"#), "ID:int|lon:float|lat:float|id_2:int\n7|1|2|0\n");
     let alone = r#"{"type":"Feature","id":7,"geometry":{"type":"Point","coordinates":[1,2]}}"#;
@@ -476,19 +483,19 @@ fn bad_geojson_is_refused_with_the_cause() {
         r#""properties":5"#,
     ]);
     let expected = "5 rows cannot be imported, so nothing was stored:
-  feature 1 (line 2): the feature has no geometry
-  feature 2 (line 4): a point has 2 to 4 coordinates, not 5
-  feature 3 (line 5): a point has 2 to 4 coordinates, not 0
+  feature 1 (line 2): the feature has no position; with --type geom=geometry, a new table is one of shapes and takes it
+  feature 2 (line 4): the GeoJSON's coordinates are malformed: a position needs a longitude and a latitude, and at most two numbers more
+  feature 3 (line 5): the feature has no position; with --type geom=geometry, a new table is one of shapes and takes it
   feature 4 (line 6): property \"a\" is given twice
   feature 5 (line 7): invalid type: integer `5`, expected an object of properties";
     assert_refused(content, "", expected);
     let good = collection(&[r#""id":"?""#]);
     let with_crs =
         |name: &str| format!(r#"{},"crs":{{"properties":{{"name":"{name}"}}}}}}"#, &good[..good.len() - 1]);
-    assert_eq!(loaded(&with_crs("urn:ogc:def:crs:OGC:1.3:CRS84"), "").counts(), [1, 1, 0, 0]);
-    assert_refused(with_crs("EPSG:3857"), "", "\"EPSG:3857\", not WGS 84");
+    assert_eq!(loaded(with_crs("urn:ogc:def:crs:OGC:1.3:CRS84"), "").counts(), [1, 1, 0, 0]);
+    assert_refused(with_crs("ESRI:54009"), "", "\"ESRI:54009\" cannot be taken to WGS 84");
     assert_refused(&good[..good.len() - 2], "", "cut short");
-    assert_refused(format!("{good}\n{good}"), "", "more follows the GeoJSON, on line 4");
+    assert_refused(format!("{good}\nend"), "", "malformed: expected `{` on line 4");
     assert_refused(
         Vec::from_iter(good.bytes().map(|byte| if byte == b'?' { 0xf8 } else { byte })),
         "",

@@ -2,9 +2,11 @@
 
 use std::io::{self, Write};
 
-use ninecell_client::{DataType, Value};
+use ninecell_client::Value;
 
-pub(super) fn write_row(out: &mut impl Write, values: &[Value]) -> io::Result<()> {
+use crate::formula::needs_guard;
+
+pub(crate) fn write_row(out: &mut impl Write, values: &[Value]) -> io::Result<()> {
     for (place, value) in values.iter().enumerate() {
         if place > 0 {
             out.write_all(b",")?;
@@ -21,18 +23,13 @@ pub(super) fn write_row(out: &mut impl Write, values: &[Value]) -> io::Result<()
 }
 
 fn write_text(out: &mut impl Write, text: &str) -> io::Result<()> {
-    let guard = if is_formula(text) { "'" } else { "" };
+    let guard = if needs_guard(text) { "'" } else { "" };
     // Some spreadsheets also split at semicolons and tabs, and import drops spaces that are not in quotes.
-    if text.is_empty() || text.contains([',', '"', '\n', '\r', ';', '\t']) || text.trim() != text {
+    let is_plain =
+        guard.is_empty() && !text.contains([',', '"', '\n', '\r', ';', '\t']) && text.trim() == text;
+    if text.is_empty() || !is_plain {
         write!(out, "\"{guard}{}\"", text.replace('"', "\"\""))
     } else {
-        write!(out, "{guard}{text}")
+        out.write_all(text.as_bytes())
     }
-}
-
-fn is_formula(text: &str) -> bool {
-    let bare = text.trim_start();
-    let is_expression =
-        bare.len() > 1 && bare.starts_with(['=', '+', '-', '@']) && DataType::Float.parse(bare).is_err();
-    is_expression || text.starts_with(['\t', '\r'])
 }

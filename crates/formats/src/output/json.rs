@@ -20,19 +20,21 @@ pub(super) fn write_object<'a>(
     out.write_all(b"}")
 }
 
+/// `foreign` is other members, each with a comma after it.
 pub(super) fn write_feature<'a>(
     out: &mut impl Write,
-    members: impl Iterator<Item = (&'a String, &'a Value)> + Clone,
+    members: impl Iterator<Item = (&'a String, &'a Value)>,
+    foreign: &str,
+    shape: Option<&Value>,
     position: Option<Point>,
     id: Option<Value>,
 ) -> io::Result<()> {
-    out.write_all(br#"{"type":"Feature","#)?;
+    write!(out, r#"{{"type":"Feature",{foreign}"#)?;
     if let Some(id @ (Value::Int(_) | Value::Text(_))) = id {
         out.write_all(br#""id":"#)?;
         write_value(out, &id)?;
         out.write_all(b",")?;
     }
-    let shape = members.clone().map(|(_, value)| value).find(|value| matches!(value, Value::Geometry(_)));
     out.write_all(br#""geometry":"#)?;
     match position.filter(|_| shape.is_none()).map(|point| (point.lon(), point.lat())) {
         Some((lon, lat)) => write!(out, r#"{{"type":"Point","coordinates":[{lon:?},{lat:?}]}}"#)?,
@@ -41,7 +43,7 @@ pub(super) fn write_feature<'a>(
     out.write_all(br#","properties":"#)?;
     let is_geometry = |(name, value): &(&String, &Value)| match shape {
         Some(shape) => std::ptr::eq(shape, *value),
-        None => position.is_some() && matches!(name.as_str(), "lon" | "lat"),
+        None => position.is_some() && ["lon", "lat"].iter().any(|own| own.eq_ignore_ascii_case(name)),
     };
     write_object(out, members.filter(|member| !is_geometry(member)))?;
     out.write_all(b"}")

@@ -1,8 +1,9 @@
 //! Rows as text, for people and for programs.
 
-mod csv;
+pub(crate) mod csv;
 mod json;
 mod table;
+mod terminal;
 #[cfg(test)]
 mod tests;
 
@@ -10,8 +11,10 @@ use std::fmt;
 use std::io::{self, BufWriter, Write};
 use std::str::FromStr;
 
-use ninecell_client::{Column, Point, Record, Schema, Value};
+use ninecell_client::{Column, DataType, Point, Record, Schema, Value};
 use ninecell_model::{InputError, invalid};
+
+pub use self::terminal::Screen;
 
 /// A way to write rows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -27,17 +30,28 @@ pub enum Format {
     Jsonl,
     /// A GeoJSON feature collection.
     Geojson,
+    /// A GeoJSON feature on each line.
+    Geojsonl,
+}
+
+impl Format {
+    /// Whether each row is a feature, which needs its geometry.
+    pub fn has_features(self) -> bool {
+        matches!(self, Self::Geojson | Self::Geojsonl)
+    }
 }
 
 impl FromStr for Format {
     type Err = InputError;
 
     fn from_str(name: &str) -> Result<Self, InputError> {
-        [Self::Table, Self::Csv, Self::Json, Self::Jsonl, Self::Geojson]
+        [Self::Table, Self::Csv, Self::Json, Self::Jsonl, Self::Geojson, Self::Geojsonl]
             .into_iter()
             .find(|format| format.to_string().eq_ignore_ascii_case(name))
             .ok_or_else(|| {
-                invalid!("{name:?} is not a format; the formats are table, csv, json, jsonl and geojson")
+                invalid!(
+                    "{name:?} is not a format; the formats are table, csv, json, jsonl, geojson and geojsonl"
+                )
             })
     }
 }
@@ -50,6 +64,7 @@ impl fmt::Display for Format {
             Self::Json => "json",
             Self::Jsonl => "jsonl",
             Self::Geojson => "geojson",
+            Self::Geojsonl => "geojsonl",
         })
     }
 }
@@ -76,6 +91,10 @@ pub struct RowWriter<W: Write> {
     names: Vec<String>,
     table: table::Aligner,
     has_rows: bool,
+    /// The first column of geometries, if the types are known.
+    shape: Option<usize>,
+    /// What the outermost object of GeoJSON, or the first, has besides.
+    foreign: String,
 }
 
 impl<W: Write> RowWriter<W> {
@@ -83,13 +102,27 @@ impl<W: Write> RowWriter<W> {
     pub fn new(format: Format, out: W, names: impl IntoIterator<Item: Into<String>>) -> Self {
         let names: Vec<String> = names.into_iter().map(Into::into).collect();
         let table = table::Aligner::new(&names);
-        Self { format, out: BufWriter::with_capacity(64 << 10, out), names, table, has_rows: false }
+        Self {
+            format,
+            out: BufWriter::with_capacity(64 << 10, out),
+            names,
+            table,
+            has_rows: false,
+            shape: None,
+            foreign: String::new(),
+        }
     }
 
     /// A writer of a query's [records](Self::write_record). A nearest query's end in `distance_m`.
     pub fn for_records(format: Format, out: W, columns: &[Column], with_distance: bool) -> Self {
         let names = columns.iter().map(|column| column.name.as_str());
-        Self::new(format, out, names.chain(with_distance.then_some(Schema::DISTANCE_NAME)))
+        let shape = columns.iter().position(|column| column.data_type == DataType::Geometry);
+        Self { shape, ..Self::new(format, out, names.chain(with_distance.then_some(Schema::DISTANCE_NAME))) }
+    }
+
+    /// Gives GeoJSON a member that other programs pass over.
+    pub(crate) fn with_member(self, name: &str, json: &str) -> Self {
+        Self { foreign: format!("{name:?}:{json},"), ..self }
     }
 
     /// Writes a value for each column. In GeoJSON, the first geometry among them is the feature's. If there
@@ -102,7 +135,7 @@ impl<W: Write> RowWriter<W> {
     pub fn write_record(&mut self, record: &Record) -> io::Result<()> {
         let values: Vec<_> = record.values().collect();
         match self.format {
-            Format::Geojson => {
+            Format::Geojson | Format::Geojsonl => {
                 // A feature's id is a number or a string.
                 let id = record
                     .id()
@@ -121,7 +154,7 @@ impl<W: Write> RowWriter<W> {
         let line_break = if self.has_rows { "\n" } else { "" };
         match self.format {
             Format::Table => self.table.flush(&mut self.out)?,
-            Format::Csv | Format::Jsonl => {}
+            Format::Csv | Format::Jsonl | Format::Geojsonl => {}
             Format::Json => writeln!(self.out, "{line_break}]")?,
             Format::Geojson => writeln!(self.out, "{line_break}]}}")?,
         }
@@ -130,17 +163,24 @@ impl<W: Write> RowWriter<W> {
 
     fn begin(&mut self) -> io::Result<()> {
         match self.format {
-            Format::Table | Format::Jsonl => Ok(()),
+            Format::Table | Format::Jsonl | Format::Geojsonl => Ok(()),
             Format::Csv => {
                 let header: Vec<_> = self.names.iter().cloned().map(Value::Text).collect();
                 csv::write_row(&mut self.out, &header)
             }
             Format::Json => self.out.write_all(b"["),
-            Format::Geojson => self.out.write_all(br#"{"type":"FeatureCollection","features":["#),
+            Format::Geojson => {
+                write!(self.out, r#"{{"type":"FeatureCollection",{}"features":["#, self.foreign)
+            }
         }
     }
 
-    fn write(&mut self, values: &[Value], position: Option<Point>, id: Option<Value>) -> io::Result<()> {
+    pub(crate) fn write(
+        &mut self,
+        values: &[Value],
+        position: Option<Point>,
+        id: Option<Value>,
+    ) -> io::Result<()> {
         assert_eq!(values.len(), self.names.len(), "a row has a value for each column");
         if !self.has_rows {
             self.begin()?;
@@ -148,13 +188,19 @@ impl<W: Write> RowWriter<W> {
         let separator: &[u8] = if self.has_rows { b",\n" } else { b"\n" };
         self.has_rows = true;
         let (out, members) = (&mut self.out, self.names.iter().zip(values));
+        let first_shape = || values.iter().find(|value| matches!(value, Value::Geometry(_)));
+        let shape = self.shape.map(|column| &values[column]).or_else(first_shape);
         match self.format {
             Format::Table => self.table.write_row(out, values),
             Format::Csv => csv::write_row(out, values),
             Format::Jsonl => json::write_object(out, members).and_then(|()| writeln!(out)),
             Format::Json => out.write_all(separator).and_then(|()| json::write_object(out, members)),
-            Format::Geojson => {
-                out.write_all(separator).and_then(|()| json::write_feature(out, members, position, id))
+            Format::Geojson => out
+                .write_all(separator)
+                .and_then(|()| json::write_feature(out, members, "", shape, position, id)),
+            Format::Geojsonl => {
+                json::write_feature(out, members, &std::mem::take(&mut self.foreign), shape, position, id)?;
+                writeln!(out)
             }
         }
     }

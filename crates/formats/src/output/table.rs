@@ -7,6 +7,8 @@ use std::io::{self, Write};
 use ninecell_client::Value;
 use unicode_width::UnicodeWidthStr;
 
+use super::terminal::is_harmful;
+
 const PAGE_BYTES_MAX: usize = 1 << 20;
 /// A longer value is written whole, but the other rows are not padded to match it.
 const WIDTH_MAX: usize = 100;
@@ -82,8 +84,7 @@ fn shown(value: &Value) -> String {
 fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        let moves_text = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if c.is_control() || moves_text {
+        if is_harmful(c) {
             escaped.extend(c.escape_default());
         } else {
             escaped.push(c);

@@ -73,7 +73,9 @@ fn an_unfinished_stream_is_not_json() {
 #[test]
 fn csv_disarms_formulas_and_leaves_numbers() {
     for (value, expected) in [
-        ("=1+1".into(), "'=1+1"),
+        ("=1+1".into(), "\"'=1+1\""),
+        ("'=1".into(), "\"''=1\""),
+        ("'tis".into(), "'tis"),
         ("@SUM(A1,A2)".into(), "\"'@SUM(A1,A2)\""),
         (" -2+3".into(), "\"' -2+3\""),
         ("a;=1".into(), "\"a;=1\""),
@@ -82,7 +84,7 @@ fn csv_disarms_formulas_and_leaves_numbers() {
         (Value::Float(-73.97), "-73.97"),
         (Value::Null, "\"\""),
     ] {
-        assert_eq!(written("csv", ["=name"], &[[value]]), format!("'=name\n{expected}\n"));
+        assert_eq!(written("csv", ["=name"], &[[value]]), format!("\"'=name\"\n{expected}\n"));
     }
 }
 
@@ -109,4 +111,16 @@ fn a_long_table_is_written_before_it_ends() {
     let text = String::from_utf8(out).unwrap();
     assert!(text.lines().count() > 50_000);
     assert_eq!(text.matches("-----").count(), 1);
+}
+
+#[test]
+fn a_terminal_gets_no_commands_and_a_pipe_gets_every_byte() {
+    let text = "é\x1b[2J\u{9b}\r\u{202e}\n";
+    for (is_terminal, expected) in [(true, "é\\u001b[2J\\u009b\\u000d\\u202e\n"), (false, text)] {
+        let mut out = Vec::new();
+        let mut screen = Screen::new(&mut out, is_terminal);
+        text.bytes().for_each(|byte| screen.write_all(&[byte]).unwrap());
+        assert_eq!(String::from_utf8(out).unwrap(), expected);
+    }
+    Screen::new(Vec::new(), true).write_all(b"PAR1\xff").unwrap_err();
 }

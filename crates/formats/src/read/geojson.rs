@@ -1,157 +1,212 @@
-//! Walks a GeoJSON document a feature at a time, whatever the order of its members.
+//! GeoJSON, a feature at a time: a collection, whatever the order of its members, or one feature after another.
+//!
+//! The `geojson` crate is not used because its streaming reader takes the first list that it meets for the
+//! features, and passes every number through a float.
 
-use std::cell::Cell;
+use std::borrow::Cow;
 use std::fmt;
-use std::io::{self, BufReader, Read};
+use std::io::Read;
 
-use ninecell_model::{InputError, invalid};
-use serde::Deserializer;
-use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use ninecell_geo::Sketch;
+use ninecell_model::{DataType, InputError, invalid, same_name};
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
-use super::feature::Buffer;
-use super::{Geometries, Place, RECORD_BYTES_MAX, Visit, not_utf8, unreadable};
-use crate::crs;
+use super::feature::Features;
+use super::input::Input;
+use super::json::{Cursor, cause};
+use super::{Header, Kind, RECORD_BYTES_MAX, Reader, too_large};
+use crate::{crs, description};
 
-pub(super) fn scan(
-    input: BufReader<impl Read>,
-    geometries: Geometries,
-    visit: &mut Visit<'_>,
-) -> Result<(), InputError> {
-    let counts = Counts::default();
-    let mut parser = serde_json::Deserializer::from_reader(Counted { bytes: input.bytes(), counts: &counts });
-    let mut scanner =
-        Scanner { visit, counts: &counts, buffer: Buffer::new(geometries), features: 0, refusal: None };
-    let parsed = parser.deserialize_map(Document(&mut scanner));
-    match (scanner.refusal, parsed) {
-        (Some(refusal), _) => Err(refusal),
-        (None, Ok(())) => parser.end().map_err(|error| {
-            invalid!("more follows the GeoJSON, on line {}; import reads one FeatureCollection", error.line())
-        }),
-        (None, Err(error)) if error.is_io() => Err(unreadable(error.into())),
-        (None, Err(error)) if error.is_eof() => Err(invalid!("the GeoJSON is cut short: {error}")),
-        (None, Err(error)) if error.to_string().starts_with("invalid unicode") => {
-            Err(not_utf8(error.line() as u64))
+/// What comes before each feature in RFC 8142.
+pub(super) const RECORD_SEPARATOR: u8 = 0x1e;
+
+struct GeoJson;
+
+pub(super) fn open(input: &Input, header: &mut Header) -> Result<Box<dyn Reader>, InputError> {
+    header.has_geometries = true;
+    // An export has its description among its first members. Errors are left for the scan to report.
+    let _ = Cursor::new(input.text()?).each(*b"{}", |cursor| {
+        match cursor.key()?.as_str() {
+            "features" => {
+                // An empty table has only its description to name its columns.
+                if cursor.skip(b'[')? && cursor.skip(b']')? {
+                    let is_place = |name: &String| match header.has_position {
+                        Some(true) => ["lon", "lat"].iter().any(|own| same_name(own, name)),
+                        _ => header.types.contains(&(name.clone(), DataType::Geometry)),
+                    };
+                    header.names = header.order.iter().filter(|name| !is_place(name)).cloned().collect();
+                }
+                return Ok(false);
+            }
+            description::KEY => header.describe(cursor.value()??),
+            _ => drop(cursor.value()??),
         }
-        (None, Err(error)) => Err(invalid!("the GeoJSON is malformed: {error}")),
-    }
+        Ok(true)
+    });
+    Ok(Box::new(GeoJson))
 }
 
-/// How far the parser has read, which it does not tell.
-#[derive(Default)]
-struct Counts {
-    bytes: Cell<u64>,
-    line_breaks: Cell<u64>,
-    /// Where the last feature ended.
-    mark: Cell<u64>,
-}
-
-struct Counted<'a, R> {
-    bytes: io::Bytes<BufReader<R>>,
-    counts: &'a Counts,
-}
-
-impl<R: Read> Read for Counted<'_, R> {
-    /// The parser asks for a byte at a time, so the counts are never ahead of it.
-    #[inline]
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Counts { bytes, line_breaks, mark } = self.counts;
-        if bytes.get() - mark.get() > RECORD_BYTES_MAX as u64 {
-            let line = line_breaks.get() + 1;
-            return Err(io::Error::other(format!(
-                "line {line}: no feature ends within {RECORD_BYTES_MAX} bytes"
-            )));
-        }
-        let Some(slot) = buffer.first_mut() else { return Ok(0) };
-        let Some(byte) = self.bytes.next().transpose()? else { return Ok(0) };
-        *slot = byte;
-        bytes.update(|count| count + 1);
-        line_breaks.update(|count| count + u64::from(byte == b'\n'));
-        Ok(1)
-    }
-}
-
-struct Scanner<'a, 'v> {
-    visit: &'a mut Visit<'v>,
-    counts: &'a Counts,
-    buffer: Buffer,
-    features: u64,
-    /// Why the scan was stopped. The parser's own errors cannot carry it.
-    refusal: Option<InputError>,
-}
-
-impl Scanner<'_, '_> {
-    fn refuse<E: de::Error>(&mut self, refusal: InputError) -> E {
-        self.refusal = Some(refusal);
-        E::custom("refused")
-    }
-
-    /// Visits the feature that the parser has just passed.
-    fn feature(&mut self, json: &str) -> Result<(), InputError> {
-        let bytes_read = self.counts.bytes.get();
-        self.counts.mark.set(bytes_read);
-        self.features += 1;
-        let line =
-            1 + self.counts.line_breaks.get() - memchr::memchr_iter(b'\n', json.as_bytes()).count() as u64;
-        (self.visit)(Place { line, feature: Some(self.features) }, self.buffer.read(json, bytes_read))
-    }
-}
-
-/// The outermost object: a collection, or one feature.
-struct Document<'s, 'a, 'v>(&'s mut Scanner<'a, 'v>);
-
-impl<'de> Visitor<'de> for Document<'_, '_, '_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a FeatureCollection")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let scanner = self.0;
-        let mut has_features = false;
-        let mut own = Vec::new();
-        while let Some(key) = map.next_key::<String>()? {
-            match key.as_str() {
-                "features" => has_features = map.next_value_seed(Features(scanner)).map(|()| true)?,
-                "crs" => crs::check(&map.next_value()?).map_err(|refusal| scanner.refuse(refusal))?,
-                "id" | "geometry" | "properties" => own.push((key, map.next_value::<Box<RawValue>>()?)),
-                _ => map.next_value::<IgnoredAny>().map(drop)?,
+impl Reader for GeoJson {
+    fn scan(&self, input: &Input, out: &mut Features<'_, '_>) -> Result<(), InputError> {
+        let (mut cursor, mut are_lines) = (Cursor::new(input.text()?), false);
+        while cursor.peek()?.is_some() {
+            let line = cursor.line;
+            if !are_lines {
+                are_lines = !document(&mut cursor, out)?;
+            } else if !cursor.skip(b',')? {
+                match cursor.value()? {
+                    Ok(json) => push(out, line, json)?,
+                    Err(fault) => {
+                        let text = cursor.rest_of_line()?;
+                        out.push(Some(line), |feature| {
+                            feature.quote(&text);
+                            Err(fault)
+                        })?;
+                    }
+                }
             }
         }
-        let result = if has_features {
-            Ok(())
-        } else if own.iter().any(|(key, _)| key == "geometry") {
-            let members: Vec<_> = own.iter().map(|(key, value)| format!("{key:?}:{value}")).collect();
-            scanner.feature(&format!("{{{}}}", members.join(",")))
-        } else {
-            Err(invalid!("the JSON is not a GeoJSON FeatureCollection: it has no \"features\""))
-        };
-        result.map_err(|refusal| scanner.refuse(refusal))
+        Ok(())
     }
 }
 
-struct Features<'s, 'a, 'v>(&'s mut Scanner<'a, 'v>);
-
-impl<'de> DeserializeSeed<'de> for Features<'_, '_, '_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        deserializer.deserialize_seq(self)
+/// Reads an outermost object, and tells whether it was a collection. Otherwise it was one feature.
+fn document(cursor: &mut Cursor<impl Read>, out: &mut Features<'_, '_>) -> Result<bool, InputError> {
+    let (line, mut is_collection, mut has_geometry, mut own) = (cursor.line, false, false, String::new());
+    cursor.each(*b"{}", |cursor| {
+        match cursor.key()?.as_str() {
+            "features" => {
+                is_collection = true;
+                cursor.each(*b"[]", |cursor| {
+                    cursor.peek()?;
+                    push(out, cursor.line, cursor.value()??).map(|()| true)
+                })?;
+            }
+            "crs" => declare(out, &parse(cursor.value()??)?)?,
+            key @ ("type" | "id" | "geometry" | "properties" | "coordinates" | "geometries") => {
+                has_geometry |= matches!(key, "geometry" | "coordinates" | "geometries");
+                own += &format!(",{key:?}:{}", cursor.value()??);
+                (own.len() <= RECORD_BYTES_MAX).ok_or_else(too_large)?;
+            }
+            _ => drop(cursor.value()??),
+        }
+        Ok(true)
+    })?;
+    match (is_collection, has_geometry) {
+        (true, _) => Ok(true),
+        (_, true) => push(out, line, &format!("{{{}}}", &own[1..])).map(|()| false),
+        _ => Err(invalid!("the JSON is not a GeoJSON FeatureCollection: it has no \"features\"")),
     }
 }
 
-impl<'de> Visitor<'de> for Features<'_, '_, '_> {
-    type Value = ();
+/// A feature or a geometry. A geometry that stands alone is taken as a feature without properties.
+#[derive(Deserialize)]
+#[serde(expecting = "a feature or a geometry")]
+struct Object<'a> {
+    #[serde(borrow, rename = "type")]
+    kind: Option<Text<'a>>,
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
+    #[serde(borrow)]
+    geometry: Option<Box<Object<'a>>>,
+    #[serde(borrow)]
+    properties: Option<Properties<'a>>,
+    #[serde(borrow)]
+    coordinates: Option<&'a RawValue>,
+    #[serde(default)]
+    crs: Json,
+}
+
+/// A string that is copied only if it has escapes.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// The members of an object, in order and with any repeats.
+#[derive(Default)]
+struct Properties<'a>(Vec<(Text<'a>, &'a RawValue)>);
+
+fn push(out: &mut Features<'_, '_>, line: u64, json: &str) -> Result<(), InputError> {
+    out.push(Some(line), |feature| fill(feature, json).inspect_err(|_| feature.quote(json)))
+}
+
+fn fill(feature: &mut Features<'_, '_>, json: &str) -> Result<(), InputError> {
+    // serde would also fill a struct from a list.
+    json.starts_with('{').ok_or_else(|| invalid!("expected a feature, found {json:.30}"))?;
+    let mut object: Object<'_> = parse(json)?;
+    for (Text(name), value) in object.properties.take().unwrap_or_default().0 {
+        let column = feature.column(&name)?;
+        (!feature.is_set(column)).ok_or_else(|| invalid!("property {name:?} is given twice"))?;
+        set(feature, column, value)?;
+    }
+    if let Some(id) = object.id {
+        let column = feature.id_column()?;
+        set(feature, column, id)?;
+    }
+    let is_feature = object.kind.as_ref().is_none_or(|Text(kind)| kind.eq_ignore_ascii_case("Feature"));
+    let Some(geometry) = object.geometry.as_deref().or((!is_feature).then_some(&object)) else {
+        return feature.set_geometry(None);
+    };
+    [&object.crs, &geometry.crs].into_iter().try_for_each(|crs| declare(feature, crs))?;
+    let Text(kind) = geometry.kind.as_ref().ok_or_else(|| invalid!("the geometry has no type"))?;
+    let mut coordinates =
+        serde_json::Deserializer::from_str(geometry.coordinates.map_or("null", RawValue::get));
+    feature.set_geometry(Some(Sketch::from_coordinates(kind, &mut coordinates)?))
+}
+
+fn declare(feature: &Features<'_, '_>, crs: &Json) -> Result<(), InputError> {
+    crs::of_geojson(crs).map_or(Ok(()), |crs| feature.declare_crs(crs))
+}
+
+fn set(feature: &mut Features<'_, '_>, column: usize, value: &RawValue) -> Result<(), InputError> {
+    let json = value.get();
+    match json.as_bytes()[0] {
+        b'n' => {}
+        b'"' => feature.set(column, Kind::String, &parse::<Text<'_>>(json)?.0),
+        b'[' | b'{' => feature.write(column, Kind::Nested, |out| out.extend(without_spacing(json))),
+        _ => feature.set(column, Kind::Scalar, json),
+    }
+    Ok(())
+}
+
+/// Drops the white space between tokens, so that a file's indentation is not stored.
+fn without_spacing(json: &str) -> impl Iterator<Item = char> {
+    let (mut in_string, mut escaped) = (false, false);
+    json.chars().filter(move |&c| {
+        in_string ^= c == '"' && !escaped;
+        escaped = c == '\\' && !escaped;
+        in_string || !c.is_ascii_whitespace()
+    })
+}
+
+fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, InputError> {
+    serde_json::from_str(json).map_err(|error| InputError(cause(&error)))
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Properties<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+impl<'de: 'a, 'a> Visitor<'de> for Properties<'a> {
+    type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a list of features")
+        f.write_str("an object of properties")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
-        while let Some(json) = list.next_element::<Box<RawValue>>()? {
-            self.0.feature(json.get()).map_err(|refusal| self.0.refuse(refusal))?;
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
         }
-        Ok(())
+        Ok(self)
+    }
+
+    /// PHP writes an empty object as an empty list. The parser refuses any items that are left unread.
+    fn visit_seq<A: serde::de::SeqAccess<'de>>(self, _: A) -> Result<Self, A::Error> {
+        Ok(self)
     }
 }

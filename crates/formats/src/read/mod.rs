@@ -1,260 +1,108 @@
-//! Turns a file into rows of untyped fields, as often as it is asked.
+//! Turns a file into rows of fields, as often as it is asked.
 //!
-//! A format says only what is written where. Types, ids and names are decided once for all formats, by
-//! [`import`](mod@crate::import).
+//! A format says only what is written where, and what it declares. Types, ids and names are decided once for all
+//! formats, by [`import`](mod@crate::import).
 
+mod archive;
+mod arrow;
+mod dbf;
 mod delimited;
 mod feature;
+mod flatgeobuf;
 mod geojson;
+mod geopackage;
+mod gpx;
+mod input;
+mod json;
+mod parquet;
 mod records;
+mod row;
+mod shapefile;
+mod source;
 
-use std::fmt;
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
-use std::ops::Range;
-use std::path::Path;
-use std::time::SystemTime;
+use std::io;
 
-use ninecell_model::{InputError, Schema, invalid};
+use ninecell_model::{DataType, InputError, invalid, same_name};
 
-pub(crate) use self::feature::NOT_A_POINT;
-use crate::BYTE_ORDER_MARK;
+pub(crate) use self::feature::{Geometries, HAS_A_GEOMETRY, NOT_A_POINT, geometry_kind};
+pub use self::input::Encoding;
+pub use self::row::Place;
+pub(crate) use self::row::{Field, Kind, Remark, Row, Visit};
+pub(crate) use self::source::Source;
+use crate::description::Description;
+use crate::listed;
 
-/// The format, the delimiter and the header are found in this much of a file.
-const HEAD_BYTES_MAX: u64 = 1 << 20;
 /// A reader gives up on a row of this size, so that a missing quote or bracket cannot fill memory.
 const RECORD_BYTES_MAX: usize = 16 << 20;
 
-/// Where a row begins.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Place {
-    /// The line, counted from 1.
-    pub line: u64,
-    /// In GeoJSON, the feature, counted from 1.
-    pub feature: Option<u64>,
+/// What a file says before its rows.
+#[derive(Default)]
+pub(crate) struct Header {
+    /// Some formats add to them as they go.
+    pub(crate) names: Vec<String>,
+    /// Whether the format has geometries of its own, apart from its columns.
+    pub(crate) has_geometries: bool,
+    crs: Option<String>,
+    /// The types that it declares, by name. The first for a name counts.
+    pub(crate) types: Vec<(String, DataType)>,
+    /// Whether `lon` and `lat` are a position, if it says.
+    pub(crate) has_position: Option<bool>,
+    /// The id and the order of the columns, in the table that it was exported from.
+    pub(crate) id: Vec<String>,
+    pub(crate) order: Vec<String>,
+    pub(crate) notes: Vec<String>,
 }
 
-/// What a format knows of a field's type.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Kind {
-    /// There is no value.
-    #[default]
-    Null,
-    /// The format has no types.
-    Untyped,
-    /// A JSON string, without its quotes and escapes.
-    String,
-    /// A JSON number or boolean.
-    Scalar,
-    /// A JSON array or object.
-    Nested,
+/// A format other than delimited text.
+trait Reader: Send + Sync {
+    /// Gives every feature to `out`, from the start.
+    fn scan(&self, input: &input::Input, out: &mut feature::Features<'_, '_>) -> Result<(), InputError>;
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Field<'a> {
-    pub(crate) text: &'a str,
-    pub(crate) kind: Kind,
-}
+impl Header {
+    fn push(&mut self, name: impl Into<String>, data_type: Option<DataType>) {
+        let name = self.names.push_mut(name.into());
+        self.types.extend(data_type.map(|data_type| (name.clone(), data_type)));
+    }
 
-/// A view of a reader's buffers.
-pub(crate) struct Row<'a> {
-    /// The file's columns so far. Some formats add to them as they go.
-    pub(crate) names: &'a [String],
-    /// How much of the file has been read.
-    pub(crate) bytes_read: u64,
-    /// Whether quotes joined lines into this row, as two stray ones would.
-    pub(crate) joins_lines: bool,
-    text: &'a str,
-    spans: &'a [(Range<usize>, Kind)],
-}
-
-/// Takes each row, or the reason why it could not be read. An error ends the scan.
-pub(crate) type Visit<'a> = dyn FnMut(Place, Result<Row<'_>, InputError>) -> Result<(), InputError> + 'a;
-
-/// An open file of a known format.
-pub(crate) struct Source {
-    file: File,
-    stamp: (u64, SystemTime),
-    /// Where the text begins, after any byte-order mark.
-    start: u64,
-    syntax: Syntax,
-}
-
-enum Syntax {
-    Delimited(delimited::Dialect),
-    GeoJson(Geometries),
-}
-
-/// How the geometries of a format that has its own are read.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Geometries {
-    /// As a longitude and a latitude, in the first two columns.
-    Points,
-    /// As text, in the first column.
-    Shapes,
-}
-
-impl Geometries {
-    fn names(self) -> Vec<String> {
-        match self {
-            Self::Points => vec!["lon".into(), "lat".into()],
-            Self::Shapes => vec![Schema::GEOMETRY_NAME.into()],
-        }
+    /// Takes in a [`Description`]. Other programs' metadata says nothing.
+    fn describe(&mut self, json: &str) {
+        let Ok(Description { columns, id, has_position }) = serde_json::from_str(json) else { return };
+        let types =
+            columns.iter().filter_map(|(name, data_type)| Some((name.clone(), data_type.parse().ok()?)));
+        self.types.splice(..0, types);
+        self.order = columns.into_iter().map(|(name, _)| name).collect();
+        (self.id, self.has_position) = (id, Some(has_position));
     }
 }
 
-impl Row<'_> {
-    #[inline]
-    pub(crate) fn field(&self, column: usize) -> Field<'_> {
-        let field =
-            |(span, kind): &(Range<usize>, Kind)| Field { text: &self.text[span.clone()], kind: *kind };
-        self.spans.get(column).map(field).unwrap_or_default()
+/// The place of the layer that the user wants, or of the only one.
+fn choose_layer(names: &[&str], wanted: Option<&str>) -> Result<usize, InputError> {
+    let shown = listed(names.iter().take(50));
+    match (wanted, names) {
+        (_, []) => Err(invalid!("the file has no layer that import reads")),
+        (None, [_]) => Ok(0),
+        (None, _) => Err(invalid!("the file has several layers; choose one with --layer: {shown}")),
+        (Some(wanted), _) => (names.iter().position(|name| *name == wanted))
+            .or_else(|| names.iter().position(|name| same_name(name, wanted)))
+            .ok_or_else(|| invalid!("the file has no layer {wanted:?}; its layers are {shown}")),
     }
-
-    /// The length of all the fields together.
-    #[inline]
-    pub(crate) fn bytes(&self) -> usize {
-        self.spans.iter().map(|(span, _)| span.len()).sum()
-    }
-}
-
-impl Source {
-    /// Finds the format from the content. `is_header` tells a header from a title above it.
-    pub(crate) fn open(
-        path: &Path,
-        geometries: Geometries,
-        is_header: impl Fn(&[String]) -> bool,
-    ) -> Result<Self, InputError> {
-        let cannot_open = |error| invalid!("cannot open {path:?}: {error}");
-        // Opening a pipe could wait for ever, so this is asked first.
-        match path.metadata().map_err(cannot_open)?.file_type() {
-            kind if kind.is_file() => {}
-            kind if kind.is_dir() => return Err(invalid!("{path:?} is a directory; name a file in it")),
-            _ => {
-                return Err(invalid!(
-                    "{path:?} is a pipe or a device, but import reads its input twice; save it to a file first"
-                ));
-            }
-        }
-        let file = File::open(path).map_err(cannot_open)?;
-        let mut head = Vec::new();
-        (&file).take(HEAD_BYTES_MAX).read_to_end(&mut head).map_err(unreadable)?;
-        let text = head.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(&head);
-        let syntax = match text.trim_ascii_start() {
-            [] => return Err(invalid!("the file is empty")),
-            text if text.iter().take_while(|&&byte| byte != b'\n').any(|&byte| byte == 0) => {
-                return Err(invalid!(
-                    "the file is not UTF-8 text (it may be UTF-16, compressed or a spreadsheet); import reads \
-                     CSV, TSV and GeoJSON in UTF-8"
-                ));
-            }
-            [b'<', b'?', ..] => return Err(invalid!("the file is XML; import reads CSV, TSV and GeoJSON")),
-            [b'{', ..] => Syntax::GeoJson(geometries),
-            [b'/' | b'`' | b'#', ..] if memchr::memmem::find(text, br#""geometry":"#).is_some() => {
-                return Err(invalid!(
-                    "the GeoJSON begins with a comment or a code fence, which JSON does not allow"
-                ));
-            }
-            [b'[', rest @ ..] if matches!(rest.trim_ascii_start(), [b'{' | b'[' | b']', ..]) => {
-                return Err(invalid!("the file is a JSON array, not a GeoJSON FeatureCollection"));
-            }
-            _ => Syntax::Delimited(delimited::Dialect::detect(text, is_header)?),
-        };
-        Ok(Self { stamp: stamp(&file)?, file, start: (head.len() - text.len()) as u64, syntax })
-    }
-
-    pub(crate) fn bytes(&self) -> u64 {
-        self.stamp.0
-    }
-
-    /// How the format's own geometries are read, if it has any.
-    pub(crate) fn geometries(&self) -> Option<Geometries> {
-        if let Syntax::GeoJson(geometries) = self.syntax { Some(geometries) } else { None }
-    }
-
-    pub(crate) fn is_comma_separated(&self) -> bool {
-        matches!(&self.syntax, Syntax::Delimited(dialect) if dialect.separators.field == b',')
-    }
-
-    /// The columns that are known at the first row.
-    pub(crate) fn names(&self) -> Vec<String> {
-        match &self.syntax {
-            Syntax::Delimited(dialect) => dialect.names.clone(),
-            Syntax::GeoJson(geometries) => {
-                let mut names = geometries.names();
-                self.peek(1, |row| names = row.names.to_vec());
-                names
-            }
-        }
-    }
-
-    /// If it is read as points, the place of another geometry that comes before the first.
-    pub(crate) fn leading_shape(&self) -> Option<Place> {
-        self.geometries().filter(|&geometries| geometries == Geometries::Points)?;
-        let mut found = None;
-        let _ = self.scan(&mut |place, row| {
-            found = row.as_ref().is_err_and(|cause| cause.0 == NOT_A_POINT).then_some(place);
-            if row.is_ok() || found.is_some() { Err(invalid!("a geometry was seen")) } else { Ok(()) }
-        });
-        found
-    }
-
-    /// What was passed over to reach the rows.
-    pub(crate) fn note(&self) -> Option<String> {
-        match &self.syntax {
-            Syntax::Delimited(dialect) => dialect.note(),
-            Syntax::GeoJson(_) => None,
-        }
-    }
-
-    /// Visits up to `count` readable rows. Faults are left for the full scan to report.
-    pub(crate) fn peek(&self, mut count: usize, mut visit: impl FnMut(Row<'_>)) {
-        let _ = self.scan(&mut |_, row| {
-            count -= usize::from(row.map(&mut visit).is_ok());
-            if count == 0 { Err(invalid!("enough rows were seen")) } else { Ok(()) }
-        });
-    }
-
-    /// Visits every row from the start. It fails if the file is no longer the one that was opened.
-    pub(crate) fn scan(&self, visit: &mut Visit<'_>) -> Result<(), InputError> {
-        self.check_unchanged()?;
-        let mut input = BufReader::with_capacity(128 << 10, &self.file);
-        input.seek(SeekFrom::Start(self.start)).map_err(unreadable)?;
-        let scanned = match &self.syntax {
-            Syntax::Delimited(dialect) => dialect.scan(input, visit),
-            &Syntax::GeoJson(geometries) => geojson::scan(input, geometries, visit),
-        };
-        self.check_unchanged().and(scanned)
-    }
-
-    fn check_unchanged(&self) -> Result<(), InputError> {
-        if stamp(&self.file)? == self.stamp {
-            Ok(())
-        } else {
-            Err(invalid!("the file changed during the import"))
-        }
-    }
-}
-
-fn stamp(file: &File) -> Result<(u64, SystemTime), InputError> {
-    file.metadata().and_then(|metadata| Ok((metadata.len(), metadata.modified()?))).map_err(unreadable)
 }
 
 #[cold]
 fn unreadable(error: io::Error) -> InputError {
-    invalid!("cannot read the file: {error}")
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof => invalid!("the file is cut short"),
+        _ => invalid!("cannot read the file: {error}"),
+    }
 }
 
 #[cold]
-fn not_utf8(line: u64) -> InputError {
-    invalid!("line {line} is not UTF-8 text; save the file in that encoding, or convert it with `iconv`")
+fn not_utf8(what: impl std::fmt::Display) -> InputError {
+    invalid!("{what} is not UTF-8 text; name the file's encoding, as in --encoding windows-1252")
 }
 
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.feature {
-            Some(feature) => write!(f, "feature {feature} (line {})", self.line),
-            None => write!(f, "line {}", self.line),
-        }
-    }
+#[cold]
+fn too_large() -> InputError {
+    invalid!("a feature is over the limit of {RECORD_BYTES_MAX} bytes, or the file is damaged")
 }

@@ -9,7 +9,8 @@ use std::ops::Range;
 use memchr::memchr;
 use ninecell_model::{InputError, invalid};
 
-use super::{Kind, RECORD_BYTES_MAX, not_utf8, unreadable};
+use super::{Kind, RECORD_BYTES_MAX, Remark, not_utf8, unreadable};
+use crate::formula;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Separators {
@@ -18,13 +19,16 @@ pub(super) struct Separators {
 }
 
 /// A cursor on one record, whose buffers serve them all.
-pub(super) struct Records<R> {
+pub(super) struct Records<'a, R> {
     input: R,
     separators: Separators,
+    /// The columns in which `""` is an empty text, and not NULL.
+    texts: &'a [bool],
     bytes: Vec<u8>,
     pub(super) spans: Vec<(Range<usize>, Kind)>,
+    pub(super) remarks: Vec<Remark>,
     pub(super) first_line: u64,
-    pub(super) last_line: u64,
+    last_line: u64,
     pub(super) bytes_read: u64,
 }
 
@@ -36,11 +40,13 @@ pub(super) enum Step {
     End,
 }
 
-impl<R: BufRead> Records<R> {
-    pub(super) fn new(input: R, separators: Separators) -> Self {
+impl<'a, R: BufRead> Records<'a, R> {
+    pub(super) fn new(input: R, separators: Separators, texts: &'a [bool]) -> Self {
         Self {
             input,
             separators,
+            texts,
+            remarks: Vec::new(),
             bytes: Vec::new(),
             spans: Vec::new(),
             first_line: 0,
@@ -55,6 +61,7 @@ impl<R: BufRead> Records<R> {
         loop {
             self.bytes.clear();
             self.spans.clear();
+            self.remarks.clear();
             self.first_line = self.last_line + 1;
             if !self.read_line()? {
                 return Ok(Step::End);
@@ -69,7 +76,7 @@ impl<R: BufRead> Records<R> {
     /// The text into which the spans point.
     #[inline]
     pub(super) fn text(&self) -> Result<&str, InputError> {
-        str::from_utf8(&self.bytes).map_err(|_| not_utf8(self.first_line))
+        str::from_utf8(&self.bytes).map_err(|_| not_utf8(format_args!("line {}", self.first_line)))
     }
 
     /// Appends a line with its ending, unless the input is at its end.
@@ -93,14 +100,16 @@ impl<R: BufRead> Records<R> {
         let mut next = 0;
         while next <= self.bytes.len() {
             let start = self.skip_padding(next);
-            let (span, end) = if self.bytes.get(start) == Some(&b'"') {
+            let is_quoted = self.bytes.get(start) == Some(&b'"');
+            let (span, end) = if is_quoted {
                 let line = self.last_line;
                 let Some(close) = self.closing_quote(start + 1)? else {
                     return Ok(Step::Broken(invalid!("a quote is opened and never closed")));
                 };
                 let end = self.skip_padding(close + 1);
                 if self.bytes.get(end).is_none_or(|&byte| byte == self.separators.field) {
-                    (self.unescape(start + 1..close), end)
+                    let span = self.unescape(start + 1..close);
+                    (self.unguard(span), end)
                 } else if self.separators.field == b'\t' && line == self.last_line {
                     // Many programs write tabs with no quoting at all, so these quotes are part of the value.
                     self.unquoted(start)
@@ -114,10 +123,12 @@ impl<R: BufRead> Records<R> {
             } else {
                 self.unquoted(start)
             };
-            let kind = if span.is_empty() { Kind::Null } else { Kind::Untyped };
+            let is_null = span.is_empty() && !(is_quoted && self.texts.get(self.spans.len()) == Some(&true));
+            let kind = if is_null { Kind::Null } else { Kind::Untyped };
             self.spans.push((span, kind));
             next = end + 1;
         }
+        self.remarks.extend((self.last_line > self.first_line).then_some(Remark::JoinedLines));
         Ok(Step::Record)
     }
 
@@ -149,6 +160,16 @@ impl<R: BufRead> Records<R> {
                 }
             }
         }
+    }
+
+    #[inline]
+    fn unguard(&mut self, span: Range<usize>) -> Range<usize> {
+        let rest = self.bytes[span.clone()].strip_prefix(&[formula::GUARD as u8]);
+        if !rest.and_then(|rest| str::from_utf8(rest).ok()).is_some_and(formula::needs_guard) {
+            return span;
+        }
+        self.remarks = vec![Remark::Unguarded];
+        span.start + 1..span.end
     }
 
     /// Halves the doubled quotes in place.
