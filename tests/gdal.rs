@@ -18,7 +18,7 @@ const REFUSED: [(&str, &str); 5] = [
 /// The causes for which a row may be set aside.
 const BAD_ROWS: [&str; 1] = ["--repair would mend it"];
 
-fn gdal(cluster: &Cluster, program: &str, arguments: &[&str]) -> Option<String> {
+pub fn gdal(cluster: &Cluster, program: &str, arguments: &[&str]) -> Option<String> {
     let programs = PathBuf::from(
         std::env::var_os("NINECELL_GDAL").expect("NINECELL_GDAL must name the folder of ogr2ogr"),
     );

@@ -13,6 +13,7 @@ mod gdal;
 mod geometry;
 mod harness;
 mod hotspots;
+mod http;
 mod joins;
 mod operations;
 mod oracle;

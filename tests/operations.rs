@@ -1,8 +1,6 @@
 //! Credentials, monitoring and restarts.
 
 use std::fs;
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
@@ -12,14 +10,8 @@ use ninecell_net::{Lane, Network};
 use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 
 use crate::harness::{Cluster, Foreground, eventually, place_of, refused, row, words, world};
+use crate::http::caller::get;
 use crate::traffic::{fleet, under_traffic};
-
-/// The status and the body of a reply.
-fn get(address: SocketAddr, path: &str) -> Option<(u16, String)> {
-    let (mut stream, mut reply) = (TcpStream::connect(address).ok()?, String::new());
-    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut reply)).ok()?;
-    Some((reply.get(9..12)?.parse().ok()?, reply.split_once("\r\n\r\n")?.1.into()))
-}
 
 fn warnings(cluster: &Cluster, options: &str) -> String {
     String::from_utf8(cluster.output(&words(&format!("cluster status {options}"))).stderr).unwrap()
@@ -144,7 +136,7 @@ async fn a_rolling_restart_hands_leaders_over_and_fails_no_request() {
             let status = client.ping(node).await.unwrap();
             let pid = Pid::from_raw(status.pid as i32).unwrap();
             kill_process(pid, Signal::TERM).unwrap();
-            while get(status.http.unwrap(), "/healthz").is_some() && test_kill_process(pid).is_ok() {
+            while get(status.http.as_ref().unwrap(), "/healthz").is_some() && test_kill_process(pid).is_ok() {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
             // No election could have ended yet.
@@ -156,7 +148,7 @@ async fn a_rolling_restart_hands_leaders_over_and_fails_no_request() {
             eventually("it has ended", async || warnings(&cluster, "").contains("is down")).await;
             cluster.command("cluster start").await;
             eventually("it is ready", async || {
-                get(status.http.unwrap(), "/readyz").is_some_and(|own| own.0 == 200)
+                get(status.http.as_ref().unwrap(), "/readyz").is_some_and(|own| own.0 == 200)
             })
             .await;
         }
@@ -190,9 +182,9 @@ async fn status_metrics_readiness_and_logs_tell_what_is_wrong() {
 
     let http: Vec<_> =
         client.status().await.into_iter().map(|(_, status)| status.unwrap().http.unwrap()).collect();
-    assert_eq!(cluster.rows(&["cluster", "status"])[0]["http"], format!("http://{}", http[0]));
+    assert_eq!(cluster.rows(&["cluster", "status"])[0]["http"], http[0]);
     let sum = |name: &str| -> f64 {
-        let pages: String = http.iter().filter_map(|&address| Some(get(address, "/metrics")?.1)).collect();
+        let pages: String = http.iter().filter_map(|address| Some(get(address, "/metrics")?.1)).collect();
         pages.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse::<f64>().ok()).sum()
     };
     eventually("all is well", async || {
@@ -209,7 +201,7 @@ async fn status_metrics_readiness_and_logs_tell_what_is_wrong() {
     .await;
     assert_eq!([sum("ninecell_cluster_regions_short"), sum("ninecell_cluster_nodes_down")], [5.0, 1.0]);
     cluster.kill(2);
-    eventually("node 1 is not ready", async || get(http[0], "/readyz").unwrap().0 == 503).await;
-    assert_eq!(get(http[0], "/healthz"), Some((200, "ok\n".into())));
+    eventually("node 1 is not ready", async || get(&http[0], "/readyz").unwrap().0 == 503).await;
+    assert_eq!(get(&http[0], "/healthz"), Some((200, "ok\n".into())));
     assert!(warnings(&cluster, "--timeout 1").contains("the meta group does not answer"));
 }

@@ -53,6 +53,7 @@ pub async fn answers(
         let request = requests.next(fleet, Lane::ONLY, &mut rng)?;
         let (found, expected) = (session.send(&request).await?, reference.send(&request).await?);
         rows += expected.rows();
+        let request = if let Request::Http(inner) = request { *inner } else { request };
         let verdict = match (&request, found, expected) {
             (_, Answer::Rows(found), Answer::Rows(expected)) => {
                 judge(&request, &found, &expected, system.precision(), locate)

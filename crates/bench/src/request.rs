@@ -32,6 +32,10 @@ pub enum Request {
     HeatMap,
     /// Asks which countries hold a point.
     Country(Point),
+    /// The same query, which Ninecell gets over HTTP.
+    Http(Box<Request>),
+    /// A vector tile, by its zoom, column and row, with the count of each of its 64 by 64 squares that has any.
+    Tile([u32; 3]),
     /// Gives objects that exist a new position, durably.
     Move(Vec<Object>),
     /// Reads one object's position by its id.

@@ -178,6 +178,27 @@ pub const WORKLOADS: &[Workload] = &[
         target_alone: None,
     },
     Workload {
+        name: "http",
+        title: "10 nearest over HTTP, 16 clients",
+        measure: Measure::Throughput(Load {
+            clients: 16,
+            requests: Requests::Around(|centre| {
+                Request::Http(Box::new(Request::Nearest { centre, k: 10, kind: None }))
+            }),
+        }),
+        peers: &[Postgis],
+        target: Target::OverBest(2.0),
+        target_alone: None,
+    },
+    Workload {
+        name: "tile",
+        title: "Vector tile over Shanghai, zoom 10",
+        measure: alone(|_| Ok(Request::Tile([10, 857, 418]))),
+        peers: &[Postgis],
+        target: Target::OverBest(5.0),
+        target_alone: None,
+    },
+    Workload {
         name: "import",
         title: "Import from CSV until indexed and queryable",
         measure: Measure::Import,

@@ -1,12 +1,14 @@
 //! Nodes, credentials and placement.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use ninecell_model::admin::{Deed, Journal, Order, Overview, Policy, Profile, Role, Standing, Survey};
+use ninecell_model::admin::{
+    Deed, Grant, Journal, Order, Overview, Policy, Profile, Role, Standing, Survey, check_lifetime,
+};
 use ninecell_model::{GrantId, NodeId};
 use ninecell_net::Credentials;
 
-use crate::routing::{Admit, Newcomer, Renew};
+use crate::routing::{Admit, Newcomer, Renew, token_digest};
 use crate::session::unique;
 use crate::{Client, Connection, Error, NodeAddress, Result};
 
@@ -45,6 +47,17 @@ impl Client {
         self.admit(Newcomer::Client { name: name.into(), role, lifetime }).await
     }
 
+    /// Makes a token for HTTP, under a name that no other credentials have. The cluster keeps only its digest.
+    pub async fn create_token(&self, name: &str, role: Role, lifetime: Duration) -> Result<String> {
+        check_lifetime(lifetime)?;
+        let secret = ring::rand::generate::<[u8; 24]>(&ring::rand::SystemRandom::new());
+        let secret = secret.map_err(|_| Error::Failed("the system gives no random numbers".into()))?.expose();
+        let token = format!("nc_{}", data_encoding::HEXLOWER.encode(&secret));
+        let expires = (SystemTime::now() + lifetime).into();
+        let grant = Grant { name: name.into(), role, lifetime, expires, token: Some(token_digest(&token)) };
+        self.order(Order::Accept(grant)).await.map(|()| token)
+    }
+
     /// Ends the access of a client, on connections that are open too.
     pub async fn revoke(&self, grant: GrantId) -> Result<()> {
         self.order(Order::Revoke(grant)).await
@@ -53,11 +66,13 @@ impl Client {
     /// Gets a new key and certificate, and goes on with them. Save the result in place of the connection file.
     pub async fn renew(&self) -> Result<Connection> {
         let credentials = self.router.ask_meta(&Renew(None), &mut self.retry()).await?;
-        self.router
-            .network()
-            .set_credentials(&credentials)
-            .map_err(|error| Error::Failed(error.to_string()))?;
+        self.set_credentials(&credentials)?;
         self.connection(credentials).await
+    }
+
+    /// Goes on with other credentials. No call is disturbed.
+    pub fn set_credentials(&self, credentials: &Credentials) -> Result<()> {
+        self.router.network().set_credentials(credentials).map_err(|error| Error::Failed(error.to_string()))
     }
 
     /// Gets new credentials for a node whose own have expired while it was down.

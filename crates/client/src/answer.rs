@@ -37,6 +37,11 @@ impl Answer {
         self.batches.iter().flat_map(|batch| rows_of(&self.columns, batch))
     }
 
+    /// The columns, and the rows in batches, each of which begins with an array for each column.
+    pub fn into_batches(self) -> (Vec<Column>, Vec<Batch>) {
+        (self.columns, self.batches)
+    }
+
     /// The number of rows.
     pub fn len(&self) -> usize {
         self.batches.iter().map(Batch::len).sum()

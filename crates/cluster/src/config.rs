@@ -11,6 +11,7 @@ use ninecell_model::admin::check_label;
 use ninecell_node::Settings;
 use serde::{Deserialize, Serialize};
 
+use crate::http::Http;
 use crate::layout::{CREDENTIALS_FILE, DATA_FOLDER};
 use crate::{Context, Memory, PlannedNode, Result, connection, fail, files, machine};
 
@@ -27,6 +28,8 @@ pub(crate) struct Config {
     pub(crate) threads: Option<NonZero<u16>>,
     pub(crate) zone: Option<String>,
     pub(crate) http: Option<SocketAddr>,
+    pub(crate) http_certificate: Option<PathBuf>,
+    pub(crate) http_key: Option<PathBuf>,
     pub(crate) log_format: Option<LogFormat>,
     pub(crate) slow_query_ms: Option<u64>,
     pub(crate) nodes: Vec<NodeAddress>,
@@ -54,6 +57,8 @@ impl Config {
             threads: node.threads,
             zone: node.zone.clone(),
             http: None,
+            http_certificate: None,
+            http_key: None,
             log_format: None,
             slow_query_ms: None,
             nodes,
@@ -92,10 +97,11 @@ impl Config {
     pub(crate) fn check(&self) -> Result<()> {
         host_of(&self.listen)?;
         self.zone.iter().try_for_each(|zone| check_label("a zone", zone)).context("cannot use it")?;
-        if let Some(http) = self.http.filter(|http| !http.ip().is_loopback()) {
-            fail!(
-                "`http` must be on loopback, as it is neither encrypted nor authenticated, and {http} is not"
-            );
+        if self.http_certificate.is_some() != self.http_key.is_some() {
+            fail!("`http_certificate` and `http_key` go together");
+        }
+        if let Some(http) = self.http.filter(|http| !http.ip().is_loopback() && self.http_key.is_none()) {
+            fail!("without `http_certificate` and `http_key`, `http` must be on loopback, and {http} is not");
         }
         let (mut ids, mut addresses) = (HashSet::new(), HashSet::new());
         for NodeAddress { id, address } in &self.nodes {
@@ -135,7 +141,6 @@ impl Config {
     /// What the node needs in order to start, given the folder that holds the config file.
     pub(crate) fn settings(&self, folder: &Path) -> Result<Settings> {
         let listen = self.listen_address()?;
-        let loopback = Some(listen.ip()).filter(IpAddr::is_loopback).unwrap_or(Ipv4Addr::LOCALHOST.into());
         let memory = self.memory.unwrap_or_else(|| Memory::about(self.share(machine::memory_bytes() / 4)));
         Ok(Settings {
             id: self.id,
@@ -144,9 +149,38 @@ impl Config {
             memory_bytes: memory.bytes(),
             connection: self.connection(folder)?,
             zone: self.zone.clone(),
-            http: Some(self.http.unwrap_or(SocketAddr::new(loopback, listen.port()))),
+            http: Some(self.url()?),
             slow_query: Duration::from_millis(self.slow_query_ms.unwrap_or(SLOW_QUERY_MS_DEFAULT)),
         })
+    }
+
+    fn http_address(&self) -> Result<SocketAddr> {
+        let listen = self.listen_address()?;
+        let loopback = Some(listen.ip()).filter(IpAddr::is_loopback).unwrap_or(Ipv4Addr::LOCALHOST.into());
+        Ok(self.http.unwrap_or(SocketAddr::new(loopback, listen.port())))
+    }
+
+    /// A gateway that listens on every address is reached as the node is.
+    fn url(&self) -> Result<String> {
+        let (address, scheme) =
+            (self.http_address()?, if self.http_key.is_some() { "https" } else { "http" });
+        Ok(match address.ip().is_unspecified() {
+            true => format!("{scheme}://{}:{}", host_of(&self.profile().address)?, address.port()),
+            false => format!("{scheme}://{address}"),
+        })
+    }
+
+    /// What the gateway needs in order to start, given the folder that holds the config file.
+    pub(crate) fn http(&self, folder: &Path) -> Result<Http> {
+        let read = |path: &PathBuf| {
+            std::fs::read(folder.join(path)).context(format_args!("cannot read {}", path.display()))
+        };
+        let tls = |(certificate, key)| {
+            ninecell_http::Tls::new(&read(certificate)?, &read(key)?)
+                .context("cannot use `http_certificate` and `http_key`")
+        };
+        let tls = self.http_certificate.as_ref().zip(self.http_key.as_ref()).map(tls).transpose()?;
+        Ok(Http { address: self.http_address()?, tls, threads: self.threads() })
     }
 
     pub(crate) fn threads(&self) -> usize {

@@ -54,7 +54,7 @@ impl Embedded {
 
         let (stop, stopped) = oneshot::channel();
         let thread =
-            thread::spawn(move || runtime(THREADS)?.block_on(serve(settings, &credentials, stopped)));
+            thread::spawn(move || runtime(THREADS)?.block_on(serve(settings, None, &credentials, stopped)));
         let mut cluster = Self { _stop: stop, thread: Joined(Some(thread)), folder };
         wait_until_ready(&Client::connect(cluster.folder())?, &[node], || cluster.thread.check()).await?;
         Ok(cluster)

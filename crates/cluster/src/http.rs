@@ -1,41 +1,71 @@
-//! Health, readiness and metrics, for whatever watches a node.
+//! A node's HTTP gateway. It has threads of its own, so that no request can hold up a heartbeat.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
-use axum::Router;
-use axum::extract::State;
-use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
-use axum::routing::get;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use ninecell_client::{Client, Connection, Role};
+use ninecell_http::{Host, Tls};
 use ninecell_node::Node;
-use tokio::net::TcpListener;
+use tokio::runtime::Runtime;
 
 use crate::{Context, Result};
 
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
-pub(crate) async fn bind(address: SocketAddr) -> Result<TcpListener> {
-    let doing = format!("cannot listen on TCP {address}, which `http` in the node's config changes");
-    TcpListener::bind(address).await.context(doing)
+/// Where and how a node serves HTTP.
+pub(crate) struct Http {
+    pub(crate) address: SocketAddr,
+    pub(crate) tls: Option<Tls>,
+    pub(crate) threads: usize,
 }
 
-pub(crate) async fn serve(listener: TcpListener, node: Arc<Node>) -> Result<()> {
-    let routes = Router::new()
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(readiness))
-        .route("/metrics", get(metrics));
-    axum::serve(listener, routes.with_state(node)).await.context("cannot serve HTTP")
+/// It serves until it is dropped.
+pub(crate) struct Gateway {
+    pub(crate) client: Client,
+    runtime: Option<Runtime>,
 }
 
-async fn readiness(State(node): State<Arc<Node>>) -> (StatusCode, String) {
-    match node.obstacle() {
-        None => (StatusCode::OK, "ready\n".into()),
-        Some(obstacle) => (StatusCode::SERVICE_UNAVAILABLE, obstacle + "\n"),
+impl Gateway {
+    pub(crate) fn start(
+        Http { address, tls, threads }: Http,
+        connection: &Connection,
+        node: Arc<Node>,
+    ) -> Result<Self> {
+        let doing = format!("cannot listen on TCP {address}, which `http` in the node's config changes");
+        let listener = TcpListener::bind(address)
+            .and_then(|own| own.set_nonblocking(true).map(|()| own))
+            .context(&doing)?;
+        let gateway = Self { client: Client::new(connection)?, runtime: Some(crate::run::runtime(threads)?) };
+        let within = gateway.runtime.as_ref().map(Runtime::enter);
+        let listener = tokio::net::TcpListener::from_std(listener).context(doing)?;
+        tokio::spawn(ninecell_http::serve(listener, tls, gateway.client.clone(), Arc::new(Own(node))));
+        drop(within);
+        Ok(gateway)
     }
 }
 
-async fn metrics(State(node): State<Arc<Node>>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, OPEN_METRICS)], node.metrics().await)
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+struct Own(Arc<Node>);
+
+impl Host for Own {
+    fn role_of(&self, token: &str) -> Option<Role> {
+        self.0.role_of_token(token)
+    }
+
+    fn generation(&self) -> u64 {
+        self.0.generation()
+    }
+
+    fn obstacle(&self) -> Option<String> {
+        self.0.obstacle()
+    }
+
+    fn metrics(&self) -> BoxFuture<'_, String> {
+        self.0.metrics().boxed()
+    }
 }

@@ -15,7 +15,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::config::{Config, LogFormat};
-use crate::{Context, Error, Memory, Result, connection, fail, files, http, pid_file};
+use crate::http::{Gateway, Http};
+use crate::{Context, Error, Memory, Result, connection, fail, files, pid_file};
 
 const RENEWAL_POLL: Duration = Duration::from_secs(1);
 
@@ -35,7 +36,7 @@ pub fn run(config: &Path) -> Result<()> {
             config.id
         );
     }
-    let (settings, threads) = (config.settings(folder)?, config.threads());
+    let (settings, http, threads) = (config.settings(folder)?, config.http(folder)?, config.threads());
     log_to_stderr(config.log_format.unwrap_or(LogFormat::Text));
     abort_on_panic();
     allow_open_files();
@@ -50,8 +51,9 @@ pub fn run(config: &Path) -> Result<()> {
     );
 
     let runtime = runtime(threads)?;
-    let outcome =
-        runtime.block_on(async { serve(settings, &folder.join(&config.credentials), stop_signal()?).await });
+    let outcome = runtime.block_on(async {
+        serve(settings, Some(http), &folder.join(&config.credentials), stop_signal()?).await
+    });
     // After a fault, a thread may be stuck in the very call that failed.
     runtime.shutdown_background();
     outcome.inspect(|()| tracing::info!("node {} has stopped", config.id))
@@ -62,18 +64,18 @@ pub(crate) fn runtime(threads: usize) -> Result<Runtime> {
 }
 
 /// Runs a node until `stop` completes, or the node fails or is removed. `credentials` is the file to renew.
-pub(crate) async fn serve(settings: Settings, credentials: &Path, stop: impl Future) -> Result<()> {
-    let (mut stop, http) = (pin!(stop), settings.http);
+pub(crate) async fn serve(
+    settings: Settings,
+    http: Option<Http>,
+    credentials: &Path,
+    stop: impl Future,
+) -> Result<()> {
+    let (mut stop, connection) = (pin!(stop), settings.connection.clone());
     let node = tokio::select! {
         node = Node::start(settings) => Arc::new(node?),
         _ = &mut stop => return Ok(()),
     };
-    let watched = async {
-        match http {
-            Some(address) => http::serve(http::bind(address).await?, node.clone()).await,
-            None => std::future::pending().await,
-        }
-    };
+    let gateway = http.map(|http| Gateway::start(http, &connection, node.clone())).transpose()?;
     let stopped = async {
         stop.await;
         node.hand_over().await;
@@ -83,15 +85,15 @@ pub(crate) async fn serve(settings: Settings, credentials: &Path, stop: impl Fut
             NodeError::Removed(_) => tracing::info!("{fault}"),
             fault => return Err(fault).context("the node had to stop"),
         },
-        Err(fault) = watched => return Err(fault),
-        () = keep_renewing(&node, credentials) => {}
+        () = keep_renewing(&node, gateway.as_ref(), credentials) => {}
         () = stopped => {}
     }
+    drop(gateway);
     node.stop().await;
     Ok(())
 }
 
-async fn keep_renewing(node: &Node, file: &Path) {
+async fn keep_renewing(node: &Node, gateway: Option<&Gateway>, file: &Path) {
     loop {
         tokio::time::sleep(RENEWAL_POLL).await;
         let Some(renewal) = node.renewal().await else { continue };
@@ -100,7 +102,9 @@ async fn keep_renewing(node: &Node, file: &Path) {
             let save = spawn_blocking(move || {
                 connection::save_credentials(&file, &credentials).map(|()| credentials)
             });
-            Ok::<_, Error>(node.set_credentials(&save.await.context("cannot save")??)?)
+            let saved = save.await.context("cannot save")??;
+            gateway.iter().try_for_each(|gateway| gateway.client.set_credentials(&saved))?;
+            Ok::<_, Error>(node.set_credentials(&saved)?)
         };
         match renewed.await {
             Ok(()) => tracing::info!("the certificate was renewed"),

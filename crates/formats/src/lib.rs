@@ -10,6 +10,7 @@ mod csvt;
 mod description;
 mod export;
 mod formula;
+mod id;
 mod import;
 mod output;
 mod read;
@@ -19,6 +20,7 @@ mod whole;
 
 pub use area::{read_area, read_sketch};
 pub use export::{ExportError, ExportReport, FileFormat, Selection, export};
+pub use id::parse_id;
 pub use import::{
     BadRow, ColumnReport, Contents, DateOrder, ImportError, ImportOptions, ImportReport, Phase, Progress,
     TypeOverride, import, preview, read_file,

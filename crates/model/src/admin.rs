@@ -84,6 +84,8 @@ pub struct Grant {
     pub lifetime: Duration,
     /// When the latest certificate expires.
     pub expires: Time,
+    /// The SHA-256 of the token, if the credentials are one for HTTP and no certificate.
+    pub token: Option<[u8; 32]>,
 }
 
 /// What a node says of itself.
@@ -274,6 +276,8 @@ pub enum Order {
         /// Whether regions may be left with fewer replicas.
         is_forced: bool,
     },
+    /// Lets the holder of a token use HTTP.
+    Accept(Grant),
     /// Ends a client's access.
     Revoke(GrantId),
     /// Changes how the cluster runs itself.

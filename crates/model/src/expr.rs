@@ -111,6 +111,10 @@ pub enum Spatial {
     Square(Grid),
     /// A geometry as the text of GeoJSON.
     GeoJson,
+    /// Whether two geometries meet in this way.
+    Meets(ninecell_geo::Meeting),
+    /// Whether two geometries have the same points.
+    Equals,
 }
 
 /// Where a number goes when it loses digits.
@@ -167,7 +171,14 @@ impl Function {
     pub fn operands(self) -> usize {
         match self {
             Self::Substring | Self::Spatial(Spatial::IsNear) => 3,
-            Self::Concat | Self::Spatial(Spatial::Point | Spatial::Relates(_) | Spatial::Distance) => 2,
+            Self::Concat
+            | Self::Spatial(
+                Spatial::Point
+                | Spatial::Relates(_)
+                | Spatial::Meets(_)
+                | Spatial::Equals
+                | Spatial::Distance,
+            ) => 2,
             _ => 1,
         }
     }

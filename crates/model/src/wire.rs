@@ -4,7 +4,6 @@
 //! `Result<Call::Reply, Refusal>`. The TLS handshake agrees on the version of all this.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use ninecell_geo::{Area, Point, Zones};
@@ -155,8 +154,8 @@ pub struct NodeStatus {
     pub calls: u64,
     /// When its certificate expires.
     pub expires: Time,
-    /// Where it serves health and metrics.
-    pub http: Option<SocketAddr>,
+    /// The URL at which it serves HTTP.
+    pub http: Option<String>,
 }
 
 /// Asks the meta group for every table.

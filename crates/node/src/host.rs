@@ -8,7 +8,6 @@
 //! again. It would have forgotten its votes, and could give other old replicas a majority.
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -79,7 +78,7 @@ impl Failure {
 pub(crate) struct Host {
     pub(crate) id: NodeId,
     pub(crate) profile: Profile,
-    pub(crate) http: Option<SocketAddr>,
+    pub(crate) http: Option<String>,
     pub(crate) is_stopping: AtomicBool,
     pub(crate) disk: Guard,
     pub(crate) store: Store,
@@ -163,7 +162,7 @@ impl Host {
         let host = Arc::new(Self {
             id,
             profile: settings.profile(),
-            http: settings.http,
+            http: settings.http.clone(),
             is_stopping: false.into(),
             disk,
             store,

@@ -60,7 +60,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use ninecell_client::Connection;
 use ninecell_client::routing::{Renew, Retry};
-use ninecell_model::admin::Profile;
+use ninecell_model::admin::{Profile, Role};
 use ninecell_model::{NodeId, Time};
 use ninecell_net::{Credentials, Server, Service};
 use ninecell_store::{Disk, Folder, Store, StoreError};
@@ -131,8 +131,8 @@ pub struct Settings {
     pub connection: Connection,
     /// Nodes that can fail together name the same zone.
     pub zone: Option<String>,
-    /// Where its process serves health and metrics.
-    pub http: Option<SocketAddr>,
+    /// The URL at which its process serves HTTP.
+    pub http: Option<String>,
     /// A search that takes this long is logged.
     pub slow_query: Duration,
 }
@@ -240,6 +240,16 @@ impl Node {
             let unfit = status.behind + status.damaged;
             (unfit > 0).then(|| format!("{unfit} of {} replicas are behind or damaged", status.replicas))
         }
+    }
+
+    /// What the holder of a token may do, unless that is unknown, revoked or expired.
+    pub fn role_of_token(&self, token: &str) -> Option<Role> {
+        self.host.registry().role_of_token(token)
+    }
+
+    /// A number that changes when the node hears of a change to any table.
+    pub fn generation(&self) -> u64 {
+        self.host.roster().generation
     }
 
     /// The node's metrics, in the OpenMetrics text format.

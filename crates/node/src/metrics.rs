@@ -102,7 +102,7 @@ pub(crate) fn status(host: &Host) -> NodeStatus {
         bytes: stored.map(|view| view.rows.stored_bytes()).sum(),
         calls: host.metrics.calls.get(),
         expires: host.router.network().holder().expires.into(),
-        http: host.http,
+        http: host.http.clone(),
     }
 }
 

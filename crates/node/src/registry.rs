@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use ninecell_client::routing::Newcomer;
+use ninecell_client::routing::{Newcomer, token_digest};
 use ninecell_model::admin::{
     Addresses, FORMATS, Grant, Member, Order, Policy, Profile, Role, Standing, check_label, check_lifetime,
 };
@@ -107,21 +107,33 @@ impl Registry {
                 Ok(self.last_node.0.into())
             }
             &Newcomer::Client { ref name, role, lifetime } => {
-                check_label("a name", name).and(check_lifetime(lifetime))?;
-                if self.grants.values().any(|grant| grant.name == *name) {
-                    return Err(invalid!(
-                        "there are credentials for {name:?} already; revoke them, or choose another name"
-                    ));
-                }
-                if self.grants.len() >= GRANTS_MAX {
-                    return Err(invalid!("a cluster has at most {GRANTS_MAX} credentials; revoke some"));
-                }
-                self.last_grant = self.last_grant.next();
-                let expires = Time(now.0 + lifetime.as_micros() as i64);
-                self.grants.insert(self.last_grant, Grant { name: name.clone(), role, lifetime, expires });
-                Ok(self.last_grant.0)
+                let expires = Time(now.0.saturating_add(lifetime.as_micros() as i64));
+                self.grant(Grant { name: name.clone(), role, lifetime, expires, token: None })
             }
         }
+    }
+
+    fn grant(&mut self, grant: Grant) -> Result<u64, InputError> {
+        let name = &grant.name;
+        check_label("a name", name).and(check_lifetime(grant.lifetime))?;
+        if self.grants.values().any(|other| other.name == *name) {
+            return Err(invalid!(
+                "there are credentials for {name:?} already; revoke them, or choose another name"
+            ));
+        }
+        if self.grants.len() >= GRANTS_MAX {
+            return Err(invalid!("a cluster has at most {GRANTS_MAX} credentials; revoke some"));
+        }
+        self.last_grant = self.last_grant.next();
+        self.grants.insert(self.last_grant, grant);
+        Ok(self.last_grant.0)
+    }
+
+    /// What the holder of a token may do. Only digests are compared, so the time that it takes tells nothing.
+    pub(crate) fn role_of_token(&self, token: &str) -> Option<Role> {
+        let digest = Some(token_digest(token));
+        let grant = self.grants.values().find(|grant| grant.token == digest)?;
+        (grant.expires > SystemTime::now().into()).then_some(grant.role)
     }
 
     pub(crate) fn obey(&mut self, order: &Order) -> Result<(), InputError> {
@@ -140,8 +152,10 @@ impl Registry {
                     None => return Err(invalid!("the cluster has no node {node}")),
                 }
             }
+            Order::Accept(ref grant) if self.grants.values().any(|other| other == grant) => {}
+            Order::Accept(ref grant) => drop(self.grant(grant.clone())?),
             Order::Revoke(id) => {
-                let is_admin = |grant: &Grant| grant.role == Role::Admin;
+                let is_admin = |grant: &Grant| grant.role == Role::Admin && grant.token.is_none();
                 if !self.grants.iter().any(|(&other, grant)| other != id && is_admin(grant)) {
                     return Err(invalid!("these are the only credentials of an admin; issue others first"));
                 }

@@ -1,8 +1,9 @@
-//! SQL, and the coprocessor that runs beside the data. Storage is reached through [`Blocks`], and
+//! SQL and CQL2, and the coprocessor that runs beside the data. Storage is reached through [`Blocks`], and
 //! nothing here does I/O.
 
 mod bitmap;
 mod coprocessor;
+mod cql2;
 mod each;
 mod expr;
 mod find;
@@ -21,6 +22,7 @@ mod within;
 
 pub use bitmap::Bitmap;
 pub use coprocessor::{Coprocessor, usage};
+pub use cql2::cql2_to_sql;
 pub use expr::{evaluate_filter, parse_condition, parse_filter};
 pub use focus::focus;
 pub use meter::{Meter, Pace, Stop};

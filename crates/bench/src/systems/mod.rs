@@ -1,9 +1,11 @@
 //! The systems under test, behind one interface.
 
+mod http;
 mod ninecell;
 mod postgis;
 mod redis;
 mod resp;
+mod tile;
 
 use std::fmt;
 use std::path::Path;

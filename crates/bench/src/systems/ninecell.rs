@@ -5,6 +5,7 @@ use std::iter::Cycle;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 use std::vec::IntoIter;
 
@@ -14,11 +15,12 @@ use futures_util::TryStreamExt;
 use ninecell_client::DataType::{Float, Int, Text};
 use ninecell_client::routing::Router;
 use ninecell_client::{
-    Area, Client, Connection, NodeId, Outcome, Record, RegionKind, Row, Schema, Table, Value,
+    Area, Client, Connection, NodeId, Outcome, Record, RegionKind, Role, Row, Schema, Table, Value,
 };
 use ninecell_model::admin::ListNodes;
 
-use super::{Loaded, Session, System};
+use super::http::Http;
+use super::{Loaded, Session, System, tile};
 use crate::cluster::Cluster;
 use crate::dataset::{Dataset, Id, Object};
 use crate::process;
@@ -38,6 +40,10 @@ pub struct Ninecell {
     pub table: Table,
     countries: Table,
     router: Arc<Router>,
+    /// Each client has a connection to the next of these gateways.
+    urls: Vec<String>,
+    clients: AtomicUsize,
+    token: String,
 }
 
 /// One client. All share one handle and its connections, as the tasks of an application would.
@@ -48,6 +54,34 @@ struct Handle {
     router: Arc<Router>,
     /// Empty requests go to each node in turn.
     nodes: Cycle<IntoIter<NodeId>>,
+    url: String,
+    token: String,
+    http: Option<Http>,
+}
+
+impl Handle {
+    async fn get(&mut self, path: &str) -> Result<Vec<u8>> {
+        match &mut self.http {
+            Some(http) => http,
+            none => none.insert(Http::connect(&self.url, &self.token).await?),
+        }
+        .get(path)
+        .await
+    }
+}
+
+/// A row in JSON, every value of which is read.
+#[derive(serde::Deserialize)]
+struct Found {
+    id: Id,
+    #[serde(rename = "lon")]
+    _lon: f64,
+    #[serde(rename = "lat")]
+    _lat: f64,
+    #[serde(rename = "kind")]
+    _kind: i32,
+    #[serde(rename = "fare")]
+    _fare: f64,
 }
 
 impl Ninecell {
@@ -60,6 +94,9 @@ impl Ninecell {
         let router = Arc::new(Router::new(&Connection::load(&cluster.folder)?)?);
         let countries = client.create_table("countries", Schema::shapes(("code", Text), [])?).await?;
         Ok(Self {
+            urls: client.status().await.into_iter().filter_map(|(_, status)| status.ok()?.http).collect(),
+            clients: AtomicUsize::new(0),
+            token: client.create_token("bench", Role::Reader, Duration::from_secs(86_400)).await?,
             cluster,
             pids,
             router,
@@ -141,6 +178,9 @@ impl System for Ninecell {
             countries: self.countries.clone(),
             router: self.router.clone(),
             nodes,
+            url: self.urls[self.clients.fetch_add(1, Ordering::Relaxed) % self.urls.len()].clone(),
+            token: self.token.clone(),
+            http: None,
         }))
     }
 }
@@ -153,6 +193,20 @@ impl Session for Handle {
             Request::Echo => {
                 self.router.ask(self.nodes.next().context("there is no node")?, &ListNodes).await?;
                 Ok(Answer::Echo)
+            }
+            Request::Http(inner) => {
+                let Request::Nearest { centre, k, kind: None } = **inner else {
+                    bail!("{inner:?} is not sent over HTTP")
+                };
+                let json = self
+                    .get(&format!("/tables/points/nearest?lon={}&lat={}&k={k}", centre.lon(), centre.lat()))
+                    .await?;
+                Ok(Answer::Rows(
+                    serde_json::from_slice::<Vec<Found>>(&json)?.into_iter().map(|row| row.id).collect(),
+                ))
+            }
+            Request::Tile([zoom, x, y]) => {
+                tile::squares(&self.get(&format!("/tables/points/tiles/{zoom}/{x}/{y}")).await?)
             }
             Request::Sum(country) => {
                 let answer = table.within(country.area.clone()).aggregate("count(*), sum(fare)").await?;

@@ -50,6 +50,15 @@ const JOIN: &str =
 const HEAT_MAP: &str = "SELECT ST_GeoHash(geom, 4), count(*) FROM points GROUP BY 1";
 const COUNTRY: &str =
     "SELECT country, 1::int8 FROM pieces WHERE ST_Intersects(piece, ST_Point($1, $2, 4326))";
+/// The squares are found by arithmetic, which spares each point `ST_Transform` and `ST_AsMVTGeom`.
+const TILE: &str = "
+    SELECT ST_AsMVT(squares, 'points') FROM (
+        SELECT ST_MakeEnvelope(64 * x, 64 * y, 64 * x + 64, 64 * y + 64) AS geom, count(*) AS point_count FROM (
+            SELECT floor(((ST_X(geom) + 180) / 360 * 2 ^ $1::int - $2::int) * 64) AS x,
+                floor(((1 - asinh(tan(radians(ST_Y(geom)))) / pi()) / 2 * 2 ^ $1 - $3::int) * 64) AS y
+            FROM points WHERE geom && ST_Transform(ST_TileEnvelope($1, $2, $3), 4326)
+        ) places WHERE x BETWEEN 0 AND 63 AND y BETWEEN 0 AND 63 GROUP BY x, y
+    ) squares";
 const MOVE: &str = "UPDATE points SET geom = ST_Point($2, $3, 4326) WHERE id = $1";
 const MOVE_MANY: &str = "
     UPDATE points SET geom = ST_Point(lon, lat, 4326)
@@ -207,6 +216,11 @@ impl Session for Connection {
             }
             Request::Sum(country) => {
                 self.one(SUM, &[&country.code]).await.map(|row| Answer::sum(row.get(0), row.get(1)))
+            }
+            Request::Http(inner) => self.send(inner).await,
+            Request::Tile(tile) => {
+                let [zoom, x, y] = tile.map(|number| number as i32);
+                super::tile::squares(self.one(TILE, &[&zoom, &x, &y]).await?.get(0))
             }
             Request::Join => self.groups_in_parallel(JOIN).await,
             Request::HeatMap => self.groups_in_parallel(HEAT_MAP).await,

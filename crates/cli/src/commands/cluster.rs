@@ -52,7 +52,7 @@ impl Command {
     pub async fn run(self, options: &Options) -> Result<()> {
         match self {
             Self::Start { nodes, memory } => start(options, nodes, memory).await,
-            Self::Status => status(options).await,
+            Self::Status => status(options).await.map(drop),
             Self::Stop => stop(&options.cluster),
             Self::Init { folder, file: Some(file), .. } => init(&folder, &Plan::load(&file)?),
             Self::Init { folder, addresses, .. } => init(&folder, &Plan::new(addresses)),
@@ -79,12 +79,21 @@ async fn start(options: &Options, nodes: Option<usize>, memory: Option<Memory>) 
     if memory.is_some() && started.launched.len() < started.nodes {
         note("The nodes that were running get the new memory budget when they next start.");
     }
-    status(options).await
+    if let Some(url) = status(options).await? {
+        note(format_args!(
+            "The console is at {url}/console/, and `ninecell token create --role admin` opens it."
+        ));
+    }
+    Ok(())
 }
 
-async fn status(options: &Options) -> Result<()> {
+/// Returns the URL of a node that is up.
+async fn status(options: &Options) -> Result<Option<String>> {
     let Status { nodes, overview, warnings } =
         ninecell_cluster::status(&options.cluster, options.listing_timeout()).await?;
+    let url = nodes
+        .iter()
+        .find_map(|node| if let State::Up(status, _) = &node.state { status.http.clone() } else { None });
     let row = |NodeReport { node, address, zone, pid, state }| {
         let own = if let State::Up(status, _) = &state { Some(status) } else { None };
         let figure = |figure: fn(&NodeStatus) -> Value| own.map_or(Value::Null, figure);
@@ -93,7 +102,7 @@ async fn status(options: &Options) -> Result<()> {
             state.to_string().into(),
             pid.into(),
             address.into(),
-            figure(|own| own.http.map(|http| format!("http://{http}")).into()),
+            figure(|own| own.http.clone().into()),
             zone.into(),
             figure(|own| integer(own.replicas)),
             figure(|own| integer(own.leaders)),
@@ -110,7 +119,7 @@ async fn status(options: &Options) -> Result<()> {
             counted(regions, "region")
         ));
     }
-    Ok(())
+    Ok(url)
 }
 
 fn stop(folder: &Path) -> Result<()> {

@@ -47,9 +47,17 @@ impl Command {
             }
             Self::List => {
                 let row = |(_, own): (_, Grant)| {
-                    [own.name.into(), own.role.to_string().into(), own.expires.in_seconds()]
+                    [
+                        own.name.into(),
+                        own.role.to_string().into(),
+                        own.expires.in_seconds(),
+                        own.token.map_or("certificate", |_| "token").into(),
+                    ]
                 };
-                options.print_rows(["name", "role", "expires"], grants(&client).await?.into_iter().map(row))
+                options.print_rows(
+                    ["name", "role", "expires", "kind"],
+                    grants(&client).await?.into_iter().map(row),
+                )
             }
             Self::Renew => {
                 let expires = ninecell_cluster::renew(&client, &options.cluster).await?.in_seconds();
@@ -75,6 +83,6 @@ async fn grants(client: &Client) -> Result<Vec<(GrantId, Grant)>> {
     Ok(grants.into_iter().collect())
 }
 
-fn days(text: &str) -> Result<Duration> {
+pub(super) fn days(text: &str) -> Result<Duration> {
     lifetime(text).ok().and_then(|days| days.checked_mul(24 * 3_600)).context("expected a number of days")
 }

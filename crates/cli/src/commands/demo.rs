@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::FutureExt;
-use ninecell_client::{Cell, Client, Key, NodeId, RegionInfo};
+use futures_util::future::select_all;
+use ninecell_client::{Cell, Client, Key, NodeId, RegionInfo, Role};
 use ninecell_cluster::{DEFAULT_FOLDER, Layout, local};
 use tempfile::TempDir;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -19,6 +20,7 @@ use super::cluster::own_binary;
 use crate::terminal::{note, quoted, say};
 
 const CITIES: &str = include_str!("../../data/cities.csv");
+const STAY_MAX: Duration = Duration::from_secs(30 * 24 * 3_600);
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
 const HANDOVER_POLL: Duration = Duration::from_millis(50);
 
@@ -31,11 +33,40 @@ const QUERIES: [&[&str]; 2] = [
     &["within", "cities", "--polygon", CHANNEL, "--where", "population > 100000", "--explain"],
 ];
 
-pub async fn run() -> Result<()> {
-    let mut stage = Stage::new()?;
-    perform(&mut stage).await?;
-    drop(stage);
+#[derive(Debug, clap::Args)]
+pub struct Demo {
+    /// Keep the cluster until Ctrl-C, and print the address of its console
+    #[arg(long)]
+    stay: bool,
+}
 
+impl Demo {
+    pub async fn run(self) -> Result<()> {
+        let mut stage = Stage::new()?;
+        perform(&mut stage).await?;
+        if self.stay {
+            stay(&mut stage).await?;
+        }
+        drop(stage);
+        farewell()
+    }
+}
+
+async fn stay(stage: &mut Stage) -> Result<()> {
+    say("\n# Bring the node back.")?;
+    stage.show(&["cluster", "start"]).await?;
+    let client = ninecell_cluster::connect(&stage.cluster())?;
+    let token = client.create_token("demo", Role::Admin, STAY_MAX).await?;
+    let url = client.ping(NodeId(1)).await?.http.context("the node serves no HTTP")?;
+    say(format_args!(
+        "\n# Explore the map at {url}/console/#token={token}\n# or give commands --cluster {}. Ctrl-C ends it all.",
+        quoted(stage.cluster().display())
+    ))?;
+    select_all(stage.interruptions.iter_mut().map(|signal| signal.recv().boxed())).await;
+    Ok(())
+}
+
+fn farewell() -> Result<()> {
     // After `cargo run`, the program is not on the PATH.
     let ninecell = quoted(std::env::args_os().next().unwrap_or("ninecell".into()).display());
     Ok(say(format_args!(
@@ -48,7 +79,7 @@ The demo's processes and files are gone. To go on with a cluster of your own, in
   {ninecell} nearest places --lon 5.32 --lat 60.39 -k 1
   {ninecell} cluster stop
 
-`{ninecell} import TABLE FILE` loads your own CSV, TSV or GeoJSON."
+`{ninecell} import TABLE FILE` loads your own data, and `{ninecell} demo --stay` shows this one on a map."
     ))?)
 }
 

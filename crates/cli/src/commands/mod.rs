@@ -20,6 +20,7 @@ mod region;
 mod row;
 mod sql;
 mod table;
+mod token;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -31,7 +32,7 @@ use crate::options::Options;
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Watch a temporary cluster load cities, answer queries and survive a crash
-    Demo,
+    Demo(demo::Demo),
     /// Start, inspect and stop a local cluster, or prepare one for real hosts
     #[command(subcommand)]
     Cluster(cluster::Command),
@@ -80,6 +81,9 @@ pub enum Command {
     /// Issue, list, renew and revoke the credentials of clients
     #[command(subcommand)]
     Credentials(credentials::Command),
+    /// Make tokens for HTTP and the console
+    #[command(subcommand)]
+    Token(token::Command),
     /// Save every table as of one moment, while writes go on
     Backup(backup::Backup),
     /// Create the tables of a backup, in a cluster of any size
@@ -91,7 +95,7 @@ pub enum Command {
 impl Command {
     pub fn run(self, options: &Options) -> Result<()> {
         match self {
-            Self::Demo => on_this_thread(demo::run()),
+            Self::Demo(demo) => on_this_thread(demo.run()),
             Self::Cluster(command) => on_this_thread(command.run(options)),
             Self::Node(command) => command.run(options),
             Self::Table(command) => on_this_thread(command.run(options)),
@@ -112,6 +116,7 @@ impl Command {
             Self::Check(check) => on_this_thread(check.run(options)),
             Self::Placement(command) => on_this_thread(command.run(options)),
             Self::Credentials(command) => on_this_thread(command.run(options)),
+            Self::Token(command) => on_this_thread(command.run(options)),
             Self::Backup(backup) => beside_a_worker(backup.run(options)),
             Self::Restore(restore) => beside_a_worker(restore.run(options)),
             Self::Advise(advise) => on_this_thread(advise.run(options)),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use ninecell_client::{Column, Error, Expiry, Id, Outcome, Point, Row, Table, Update, Value};
-use ninecell_formats::read_sketch;
+use ninecell_formats::{parse_id, read_sketch};
 
 use crate::options::{Options, integer, lifetime};
 use crate::terminal::{counted, note, quoted};
@@ -88,7 +88,7 @@ impl Put {
             Err(Error::NoSuchTable(cause)) => bail!("{cause}\nTo create it: {}", given.create_command()),
             table => table?,
         };
-        let id = parse_id(&table, &given.id)?;
+        let id = parse_id(table.schema(), &given.id)?;
         let mut row = match position {
             Some(position) => Row::new(id.clone(), position),
             None if table.schema().position().is_some() => {
@@ -112,7 +112,7 @@ impl Change {
             bail!("there is nothing to change; give COL=VALUE, --lon and --lat, --shape or --ttl");
         }
         let table = options.table(&given.table).await?;
-        let id = parse_id(&table, &given.id)?;
+        let id = parse_id(table.schema(), &given.id)?;
         let mut update = position.into_iter().fold(Update::new(id.clone()), Update::position);
         for (name, value) in given.values(&table)? {
             update = update.set(name, value);
@@ -223,23 +223,9 @@ impl Ids {
 
     async fn resolve(&self, options: &Options) -> Result<(Table, Vec<Id>)> {
         let table = options.table(&self.table).await?;
-        let ids = self.ids.iter().map(|id| parse_id(&table, id)).collect::<Result<_>>()?;
+        let ids = self.ids.iter().map(|id| parse_id(table.schema(), id)).collect::<Result<_, _>>()?;
         Ok((table, ids))
     }
-}
-
-fn parse_id(table: &Table, text: &str) -> Result<Id> {
-    let columns: Vec<_> = table.schema().primary_key().iter().map(|&id| table.schema().column(id)).collect();
-    if let [only] = columns[..] {
-        return Ok(parse(only, text)?.into());
-    }
-    let mut fields = csv::StringRecord::new();
-    csv::ReaderBuilder::new().has_headers(false).from_reader(text.as_bytes()).read_record(&mut fields)?;
-    if fields.len() != columns.len() {
-        let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
-        bail!("{text:?} is not an id of table {}, which takes the form {}", table.name(), names.join(","));
-    }
-    columns.into_iter().zip(&fields).map(|(column, field)| parse(column, field)).collect()
 }
 
 pub(super) fn parse(column: &Column, text: &str) -> Result<Value> {

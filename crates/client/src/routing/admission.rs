@@ -40,3 +40,11 @@ pub enum Newcomer {
 /// Asks the meta group for a new key and certificate: the caller's own, or for an admin, a node's.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Renew(pub Option<NodeId>);
+
+/// What the cluster keeps of a token.
+pub fn token_digest(token: &str) -> [u8; 32] {
+    ring::digest::digest(&ring::digest::SHA256, token.as_bytes())
+        .as_ref()
+        .try_into()
+        .expect("that is its size")
+}

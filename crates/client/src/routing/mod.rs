@@ -6,7 +6,7 @@ mod retry;
 mod router;
 mod routes;
 
-pub use admission::{Admit, Newcomer, Renew};
+pub use admission::{Admit, Newcomer, Renew, token_digest};
 pub use halt::Halted;
 pub use retry::Retry;
 pub use router::Router;

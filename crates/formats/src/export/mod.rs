@@ -1,8 +1,10 @@
 //! Writes a table or the answer to a query into a file, a batch at a time.
 
+mod arrow;
 mod flatgeobuf;
 mod parquet;
 mod selection;
+mod stream;
 mod text;
 
 use std::fmt;

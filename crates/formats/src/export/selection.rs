@@ -2,8 +2,12 @@
 
 use std::io;
 
-use futures_util::stream::BoxStream;
-use ninecell_client::{Batch, Column, DataType, Geometry, Point, Query, Result, Schema, Sql, Value, Within};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use ninecell_client::{
+    Answer, Batch, Column, ColumnBuilder, ColumnId, DataType, Geometry, Id, Point, Query, Record, Result,
+    Schema, Sql, Table, Value, Within,
+};
 use ninecell_model::{same_name, value_at};
 
 use crate::description::Description;
@@ -18,6 +22,53 @@ impl Selection {
     /// The rows of a query of the table that has this `schema`, as of one moment.
     pub fn of_query(query: Query<Within>, schema: &Schema) -> Result<Self> {
         Ok(Self { columns: Columns::of_table(query.result_columns()?, schema), batches: query.batches() })
+    }
+
+    /// Rows of the table that has this `schema`, with these of its `columns`, and then perhaps their distance.
+    pub fn of_records(
+        mut columns: Vec<Column>,
+        schema: &Schema,
+        records: &[Record],
+        with_distance: bool,
+    ) -> Result<Self> {
+        let distance = || Column {
+            id: ColumnId::DISTANCE,
+            name: Schema::DISTANCE_NAME.into(),
+            data_type: DataType::Float,
+        };
+        columns.extend(with_distance.then(distance));
+        let mut builders: Vec<_> =
+            columns.iter().map(|column| ColumnBuilder::new(column.data_type, records.len())).collect();
+        for record in records {
+            builders.iter_mut().zip(record.values()).try_for_each(|(builder, value)| builder.push(&value))?;
+        }
+        let arrays = columns.iter().zip(&mut builders).map(|(column, builder)| (column.id, builder.finish()));
+        let batches = stream::iter([Ok(Batch::new(records.len(), arrays.collect()))]).boxed();
+        Ok(Self { columns: Columns::of_table(columns, schema), batches })
+    }
+
+    /// The rows that these ids have, in their order. They are read as they are wanted, a few at a time.
+    pub fn of_ids(table: &Table, ids: Vec<Id>) -> Self {
+        let (table, columns) =
+            (table.clone(), Columns::of_table(table.schema().columns().into(), table.schema()));
+        let chunks = stream::iter(ids).chunks(table.schema().step_rows_max());
+        let batches = chunks.then(move |ids| {
+            let table = table.clone();
+            async move {
+                let records = Vec::from_iter(table.get_many(ids).await?.into_iter().flatten());
+                Result::<_>::Ok(
+                    Self::of_records(table.schema().columns().into(), table.schema(), &records, false)?
+                        .batches,
+                )
+            }
+        });
+        Self { columns, batches: batches.try_flatten().boxed() }
+    }
+
+    /// Aggregates.
+    pub fn of_answer(answer: Answer) -> Self {
+        let (columns, batches) = answer.into_batches();
+        Self { columns: Columns::new(columns, &[], true), batches: stream::iter(batches).map(Ok).boxed() }
     }
 
     /// The answer to a query in SQL. Its place is its first geometry, or else the floats `lon` and `lat`.

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use ninecell_client::{Batch, DataType, Value};
 
 use super::{Columns, Sink};
+use crate::id::feature_id;
 use crate::{Format, RowWriter, counted, csvt, description};
 
 pub(super) struct Text<'a, W: Write> {
@@ -18,32 +19,40 @@ pub(super) struct Text<'a, W: Write> {
 impl<'a, W: Write> Text<'a, W> {
     pub(super) fn new(columns: &'a Columns, format: Format, out: W) -> Self {
         let writer = RowWriter::for_records(format, out, &columns.all, false);
-        Self {
-            columns,
-            format,
-            writer: writer.with_member(description::KEY, &columns.description()),
-            measured: 0,
-        }
+        let described = format!("{:?}:{},", description::KEY, columns.description());
+        Self { columns, format, writer: writer.with_members(described), measured: 0 }
     }
+}
+
+/// Returns how many shapes lose their measures.
+pub(super) fn write_rows(
+    writer: &mut RowWriter<impl Write>,
+    format: Format,
+    columns: &Columns,
+    rows: &Batch,
+) -> io::Result<u64> {
+    let (mut values, mut measured) = (Vec::new(), 0);
+    for row in 0..rows.len() {
+        values.clear();
+        values.extend((0..columns.all.len()).map(|column| columns.value(rows, column, row)));
+        if !format.has_features() {
+            writer.write(&values, None, None)?;
+            continue;
+        }
+        if let Some(Value::Geometry(shape)) = columns.shape.map(|column| &values[column]) {
+            measured += u64::from(shape.figure().has_extras() == [false, true]);
+        }
+        let id = (!columns.id.is_empty())
+            .then(|| feature_id(columns.id.iter().map(|&column| values[column].clone()).collect()));
+        writer.write(&values, columns.point(rows, row)?, id)?;
+    }
+    Ok(measured)
 }
 
 impl<W: Write + Send> Sink for Text<'_, W> {
     fn write(&mut self, rows: &Batch) -> io::Result<()> {
-        let (columns, mut values) = (self.columns, Vec::new());
-        for row in 0..rows.len() {
-            values.clear();
-            values.extend((0..columns.all.len()).map(|column| columns.value(rows, column, row)));
-            if !self.format.has_features() {
-                self.writer.write(&values, None, None)?;
-                continue;
-            }
-            if let Some(Value::Geometry(shape)) = columns.shape.map(|column| &values[column]) {
-                self.measured += u64::from(shape.figure().has_extras() == [false, true]);
-            }
-            let id = if let [only] = columns.id[..] { Some(values[only].clone()) } else { None };
-            self.writer.write(&values, columns.point(rows, row)?, id)?;
-        }
-        Ok(())
+        write_rows(&mut self.writer, self.format, self.columns, rows)
+            .map(|measured| self.measured += measured)
     }
 
     fn finish(self: Box<Self>) -> io::Result<Vec<String>> {

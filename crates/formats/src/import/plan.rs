@@ -89,7 +89,7 @@ impl Plan {
         };
         check_overrides(&layout)?;
 
-        let attributes = attributes(&layout, &survey);
+        let attributes = attributes(&layout, &survey, !source.header.id.is_empty());
         let schema = match &layout.existing {
             Some(schema) => check_fit(schema, &layout, &attributes).map(|()| schema.clone())?,
             None => new_schema(&source.header, &layout, &survey, &attributes)?,
@@ -218,12 +218,12 @@ fn check_overrides(layout: &Layout) -> Result<(), InputError> {
 }
 
 /// The columns to store besides the id and the position.
-fn attributes(layout: &Layout, survey: &Survey) -> Vec<usize> {
+fn attributes(layout: &Layout, survey: &Survey, is_exported: bool) -> Vec<usize> {
     let is_kept = |&column: &usize| {
         let seen = &survey.columns[column];
         // A delimiter at the end of each line makes the first, and exporters of GeoJSON often write the second.
         let is_nothing = layout.columns[column].spelling.is_empty() && seen.example.is_none();
-        let is_copy_of_id = survey.own_id == Some(column) && !seen.differs_from_id;
+        let is_copy_of_id = survey.own_id == Some(column) && (!seen.differs_from_id || is_exported);
         layout.keys().all(|key| key.column != column) && !is_nothing && !is_copy_of_id
     };
     (0..layout.columns.len()).filter(is_kept).collect()

@@ -120,9 +120,14 @@ impl<W: Write> RowWriter<W> {
         Self { shape, ..Self::new(format, out, names.chain(with_distance.then_some(Schema::DISTANCE_NAME))) }
     }
 
-    /// Gives GeoJSON a member that other programs pass over.
-    pub(crate) fn with_member(self, name: &str, json: &str) -> Self {
-        Self { foreign: format!("{name:?}:{json},"), ..self }
+    /// Gives GeoJSON further members, each with a comma after it.
+    pub(crate) fn with_members(self, foreign: String) -> Self {
+        Self { foreign, ..self }
+    }
+
+    /// Where the rows so far have gone.
+    pub(crate) fn flushed(&mut self) -> io::Result<&mut W> {
+        self.out.flush().map(|()| self.out.get_mut())
     }
 
     /// Writes a value for each column. In GeoJSON, the first geometry among them is the feature's. If there
@@ -136,11 +141,7 @@ impl<W: Write> RowWriter<W> {
         let values: Vec<_> = record.values().collect();
         match self.format {
             Format::Geojson | Format::Geojsonl => {
-                // A feature's id is a number or a string.
-                let id = record
-                    .id()
-                    .map(|id| if let [only] = id.values() { only.clone() } else { id.to_string().into() });
-                self.write(&values, record.position(), id)
+                self.write(&values, record.position(), record.id().map(crate::id::feature_id))
             }
             _ => self.write(&values, None, None),
         }
@@ -148,6 +149,10 @@ impl<W: Write> RowWriter<W> {
 
     /// Ends the output and flushes it.
     pub fn finish(mut self) -> io::Result<()> {
+        self.end()
+    }
+
+    pub(crate) fn end(&mut self) -> io::Result<()> {
         if !self.has_rows {
             self.begin()?;
         }

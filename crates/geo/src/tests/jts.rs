@@ -30,6 +30,9 @@ fn answer(operation: &str, a: Figure<'_>, b: Figure<'_>, third: Option<&str>) ->
         "within" => b.relates(Relation::Contains, a).unwrap(),
         "covers" => a.relates(Relation::Covers, b).unwrap(),
         "coveredBy" => b.relates(Relation::Covers, a).unwrap(),
+        "touches" => a.meets_as(crate::Meeting::Touches, b).unwrap(),
+        "crosses" => a.meets_as(crate::Meeting::Crosses, b).unwrap(),
+        "overlaps" => a.meets_as(crate::Meeting::Overlaps, b).unwrap(),
         "isWithinDistance" => {
             a.distance_meters(b, third?.parse::<f64>().ok()? * unit_meters).unwrap().is_some()
         }
@@ -85,5 +88,5 @@ fn predicates_distances_and_validity_agree() {
     }
     println!("{counts:?}");
     assert_eq!(wrong, [""; 0]);
-    assert!(counts.len() == 10 && counts.values().sum::<usize>() > 350, "{counts:?}");
+    assert!(counts.len() == 13 && counts.values().sum::<usize>() > 350, "{counts:?}");
 }

@@ -6,7 +6,7 @@ use arrow_array::builder::{BinaryBuilder, StringBuilder};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
 use arrow_array::{Array, ArrayRef, BooleanArray, Float64Array, StringArray};
-use ninecell_geo::{Figure, Geometry, Point};
+use ninecell_geo::{Figure, Geometry, Point, Relation};
 use ninecell_model::expr::Spatial;
 use ninecell_model::{InputError, invalid};
 
@@ -51,9 +51,15 @@ pub(super) fn call(function: Spatial, operands: &[&Operand], rows: usize) -> Res
                 rows.map(|row| first(row).filter(|figure| figure.len() > 0).map(coordinate).transpose());
             Arc::new(coordinates.collect::<Result<Float64Array, InputError>>()?)
         }
-        Spatial::Relates(relation) => {
+        Spatial::Relates(_) | Spatial::Meets(_) | Spatial::Equals => {
             let second = figures(operands[1])?;
-            let holds = |row| Some(first(row)?.relates(relation, second(row)?));
+            let test = |own: Figure<'_>, other: Figure<'_>| match function {
+                Spatial::Relates(relation) => own.relates(relation, other),
+                Spatial::Meets(meeting) => own.meets_as(meeting, other),
+                _ if own.len() + other.len() == 0 => Ok(true),
+                _ => Ok(own.relates(Relation::Covers, other)? && other.relates(Relation::Covers, own)?),
+            };
+            let holds = |row| Some(test(first(row)?, second(row)?));
             Arc::new(rows.map(|row| holds(row).transpose()).collect::<Result<BooleanArray, _>>()?)
         }
         Spatial::Distance => {

@@ -201,7 +201,12 @@ pub(super) fn can_fail(op: &Op) -> bool {
 }
 
 pub(crate) fn compares_geometries(op: &Op) -> bool {
-    matches!(op, Op::Call(Function::Spatial(Spatial::Relates(_) | Spatial::Distance | Spatial::IsNear)))
+    matches!(
+        op,
+        Op::Call(Function::Spatial(
+            Spatial::Relates(_) | Spatial::Meets(_) | Spatial::Equals | Spatial::Distance | Spatial::IsNear
+        ))
+    )
 }
 
 pub(crate) fn check_steps(steps: usize) -> Result<usize, InputError> {

@@ -1,6 +1,6 @@
 //! The functions of PostGIS that are offered, by name.
 
-use ninecell_geo::{Grid, Rect, Relation};
+use ninecell_geo::{Grid, Meeting, Rect, Relation};
 use ninecell_model::expr::{Function, Op, Spatial};
 use ninecell_model::{DataType, InputError, Value, invalid};
 use sqlparser::ast::Expr as Sql;
@@ -15,16 +15,18 @@ const POINT: &str = "a longitude and a latitude, and perhaps the SRID 4326";
 const TEXT: &str = "text, and perhaps the SRID 4326";
 
 /// Each function, and the arguments that it takes.
-pub(super) const FUNCTIONS: [(&str, &str); 22] = [
+pub(super) const FUNCTIONS: [(&str, &str); 26] = [
     ("st_asgeojson", ONE),
     ("st_astext", ONE),
     ("st_contains", TWO),
     ("st_coveredby", TWO),
     ("st_covers", TWO),
     ("st_coversfirst", TWO),
+    ("st_crosses", TWO),
     ("st_disjoint", TWO),
     ("st_distance", "two geometries, and perhaps FALSE, as distances are on the sphere"),
     ("st_dwithin", "two geometries and metres, and perhaps FALSE, as distances are on the sphere"),
+    ("st_equals", TWO),
     ("st_geogfromtext", TEXT),
     ("st_geohash", "a geometry, and perhaps a constant number of characters"),
     ("st_geomfromgeojson", TEXT),
@@ -32,9 +34,11 @@ pub(super) const FUNCTIONS: [(&str, &str); 22] = [
     ("st_intersects", TWO),
     ("st_makeenvelope", "the constants west, south, east and north, and perhaps the SRID 4326"),
     ("st_makepoint", "a longitude and a latitude"),
+    ("st_overlaps", TWO),
     ("st_point", POINT),
     ("st_setsrid", "a geometry and the SRID 4326"),
     ("st_tile", "a geometry and a constant zoom"),
+    ("st_touches", TWO),
     ("st_within", TWO),
     ("st_x", ONE),
     ("st_y", ONE),
@@ -65,9 +69,8 @@ impl Binder<'_> {
         }
         let of = |term: &Term<'a>| geometry(term.clone(), name);
         let float = |term: &Term<'a>| term.clone().number()?.cast(DataType::Float);
-        let relates = |a, relation, b| {
-            Ok::<_, InputError>(call(of(a)?, [of(b)?], Spatial::Relates(relation), DataType::Bool))
-        };
+        let test = |a, function, b| Ok::<_, InputError>(call(of(a)?, [of(b)?], function, DataType::Bool));
+        let relates = |a, relation, b| test(a, Spatial::Relates(relation), b);
         let square =
             |term, grid| Ok::<_, InputError>(call(of(term)?, [], Spatial::Square(grid), DataType::Text));
         Ok(Some(match (name, &terms[..]) {
@@ -105,6 +108,10 @@ impl Binder<'_> {
             ("st_disjoint", [a, b]) => relates(a, Relation::Intersects, b)?.test(Op::Not),
             ("st_contains", [a, b]) | ("st_within", [b, a]) => relates(a, Relation::Contains, b)?,
             ("st_covers", [a, b]) | ("st_coveredby", [b, a]) => relates(a, Relation::Covers, b)?,
+            ("st_equals", [a, b]) => test(a, Spatial::Equals, b)?,
+            ("st_touches", [a, b]) => test(a, Spatial::Meets(Meeting::Touches), b)?,
+            ("st_crosses", [a, b]) => test(a, Spatial::Meets(Meeting::Crosses), b)?,
+            ("st_overlaps", [a, b]) => test(a, Spatial::Meets(Meeting::Overlaps), b)?,
             ("st_coversfirst", [a, b]) => {
                 if self.clause != Some("ON") || std::mem::replace(&mut self.pairs_once, true) {
                     return Err(invalid!("ST_CoversFirst can only be the condition of a JOIN"));
