@@ -18,8 +18,11 @@ async fn each_endpoint_takes_a_token_of_its_role() {
     let mut operations = 0;
     for (path, methods) in callers[0].get("/api")["paths"].as_object().unwrap() {
         for method in methods.as_object().unwrap().keys() {
-            let line =
-                format!("{} {}", method.to_uppercase(), path.replace("{table}", "t").replace(['{', '}'], ""));
+            let line = format!(
+                "{} {}",
+                method.to_uppercase(),
+                path.replace("{table}", "t").replace("{collectionId}", "t").replace(['{', '}'], "")
+            );
             let is_read =
                 method == "get" || methods["get"].is_object() && method == "post" || path.ends_with("/get");
             let needed = if path.ends_with("split") { 2 } else { usize::from(!is_read) };

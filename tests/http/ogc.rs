@@ -104,6 +104,25 @@ async fn gdal_lists_filters_and_pages_through_the_cities() {
         "{summary}"
     );
 
+    // GDAL trusts a filter that it has pushed, and has no other exact way to ask about times.
+    cluster.write(
+        "times.csv",
+        "id,lon,lat,at,day\n1,0,0,2024-01-01 12:00,2024-01-01\n2,0,0,2024-01-01 12:01,2024-01-02\n3,0,0,,\n",
+    );
+    cluster.run(&words("import times times.csv"));
+    for filter in ["at > '2024/01/01 12:00:00'", "day = '2024-01-01'", "id >= 2 AND at IS NOT NULL"] {
+        let line = format!("-q {source} times -where `{filter}` --debug on --config CPL_LOG log");
+        assert_eq!(
+            gdal(&cluster, "ogrinfo", &words(&line)).unwrap().matches("OGRFeature").count(),
+            1,
+            "{filter}"
+        );
+        assert!(
+            std::fs::read_to_string(cluster.path("log")).unwrap().contains("filter-lang=cql-text"),
+            "{filter}"
+        );
+    }
+
     let plain = format!("`{file}` -oo X_POSSIBLE_NAMES=lon -oo Y_POSSIBLE_NAMES=lat -oo AUTODETECT_TYPE=YES");
     for (options, least) in [
         ("", 234_908),
@@ -118,7 +137,7 @@ async fn gdal_lists_filters_and_pages_through_the_cities() {
                 gdal(&cluster, "ogr2ogr", &words(&line)).unwrap().lines().map(String::from),
             ))
         };
-        let (found, expected) = (rows(&source), rows(&plain));
+        let (found, expected) = (rows(&format!("{source} cities")), rows(&plain));
         assert!(
             found.len() > least && found == expected,
             "{options}: {} rows, not {}",

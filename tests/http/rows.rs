@@ -80,6 +80,11 @@ async fn queries_give_what_brute_force_does() {
     assert_eq!(explained["result"], json!([{"count": inside.len(), "max": inside.last()}]));
     assert!(explained["explain"]["regions"].as_array().unwrap().len() > 1);
     assert_eq!(caller.get("/tables/t/aggregate?zoom=0"), json!([{"cell": "0/0/0", "count": 60_000}]));
+    assert_eq!(
+        caller.get("/tables/t/aggregate?geohash=1&format=geojson")["features"][0]["geometry"]["coordinates"]
+            [0][2],
+        json!([-135, -45])
+    );
     assert_eq!(caller.with("GET /sql?q=SELECT+min(id)+FROM+t", &["Accept: text/csv"], "").body, b"min\n0\n");
 
     // A failure in the last region comes after the answer has begun.
@@ -108,6 +113,11 @@ async fn an_error_names_the_field_at_fault() {
         ("GET /tables/t/within?bbox=1,2,3", json!(null), 400, "bbox"),
         ("GET /tables/t/within?format=xml", json!(null), 400, "format"),
         ("GET /tables/t/aggregate?select=kind", json!(null), 400, "select"),
+        ("GET /tables/t/aggregate?where=1/(id-id)=1", json!(null), 400, "where"),
+        ("GET /tables/t/within?where=1/(id-id)=1", json!(null), 400, "where"),
+        ("GET /tables/t/rows/%FF", json!(null), 400, "path"),
+        ("PATCH /tables/t/rows?if=nothing", json!([{"id": 1}]), 400, "if"),
+        ("PUT /tables/t/rows/1", json!({"type": "Feature", "id": 2, "geometry": null}), 400, "id"),
         ("GET /sql?q=DROP+TABLE+t", json!(null), 400, "q"),
         ("GET /tables/t/rows/x", json!(null), 400, "id"),
         ("GET /tables/t/rows/99", json!(null), 404, "id"),

@@ -79,3 +79,32 @@ async fn a_tile_has_its_rows_or_their_counts() {
         assert_eq!(Vec::from_iter(holding.map(|own| &own["properties"]["ADM0_A3"])), [code], "{zoom}");
     }
 }
+
+#[tokio::test]
+async fn no_shape_is_too_tangled_for_a_tile_or_missing_from_one() {
+    let cluster = Cluster::start(1);
+    cluster.run(&words("table create t --shapes --id id:int"));
+    let (caller, table) =
+        (Caller::new(&cluster, "--role reader"), cluster.client().table("t").await.unwrap());
+    let put = async |ids: std::ops::Range<i64>, wkt: String| {
+        let shape: Geometry = wkt.parse().unwrap();
+        table
+            .put_many(ids.map(|id| ninecell_client::Row::with_id(id).set("geom", shape.clone())))
+            .await
+            .all()
+            .unwrap();
+    };
+    let line = |vertex: &dyn Fn(i64) -> (f64, f64)| {
+        format!(
+            "LINESTRING({})",
+            Vec::from_iter((0..50_000).map(vertex).map(|(lon, lat)| format!("{lon} {lat}"))).join(",")
+        )
+    };
+    put(0..1, line(&|step| (-170.0 + step as f64 / 150.0, (step % 2 * 2) as f64))).await;
+    put(1..2, line(&|step| (place_of(step).lon() / 90.0 - 50.0, place_of(step).lat() / 90.0))).await;
+    put(2..2_003, "POLYGON((0 40,10 40,10 50,0 50,0 40))".into()).await;
+    for tile in ["1/0/0", "6/23/31", "10/513/380"] {
+        let reply = caller.with(&format!("GET /tables/t/tiles/{tile}"), &[], "");
+        assert!(reply.status == 200 && (20..500_000).contains(&reply.body.len()), "{tile}: {}", reply.head);
+    }
+}

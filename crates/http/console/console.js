@@ -10,6 +10,7 @@ let tables = [];
 // Only the answer to the latest question is shown, and the regions are drawn again only when they change.
 let [question, asking, regionsShown] = [null, 0, ""];
 const path = (rest) => `/tables/${encodeURIComponent($("table").value)}/${rest}`;
+const hasPlace = () => tables.find((own) => own.name === $("table").value)?.place;
 const filter = () => $("where").value.trim() || null;
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
@@ -101,8 +102,7 @@ async function run() {
 }
 
 function drawTable() {
-  const hasPlace = tables.find((own) => own.name === $("table").value)?.place;
-  showTiles(hasPlace && `${path("tiles/{z}/{x}/{y}")}?${new URLSearchParams({ columns: "", ...(filter() && { where: filter() }) })}`);
+  showTiles(hasPlace() && `${path("tiles/{z}/{x}/{y}")}?${new URLSearchParams({ columns: "", ...(filter() && { where: filter() }) })}`);
 }
 
 async function open() {
@@ -110,7 +110,7 @@ async function open() {
   $("statement").value = `SELECT * FROM "${$("table").value.replaceAll('"', '""')}" LIMIT 10`;
   ["work", "rows", "answer"].forEach((id) => fill(id, []));
   showAnswer(null, [], []);
-  const [{ bounds }] = await Promise.all([call(path("tiles.json")), refresh()]);
+  const [{ bounds }] = await Promise.all([hasPlace() ? call(path("tiles.json")) : {}, refresh()]);
   if (bounds) fit(bounds);
   drawTable();
   if (!$("advisor").hidden) await advise();

@@ -77,8 +77,9 @@ impl Call {
                 Some(name) => call.values.push((name, value)),
                 None => {
                     let cause = format!(
-                        "there is no such parameter; they are {}",
-                        Vec::from_iter(known()).join(", ")
+                        "there is no such parameter among ({})",
+                        Vec::from_iter(known().filter(|own| path.iter().all(|(name, _)| name != *own)))
+                            .join(", ")
                     );
                     return Err(Problem::invalid(&name, cause));
                 }
@@ -116,7 +117,15 @@ impl Call {
     }
 
     pub(crate) async fn table(&self) -> Result<Table> {
-        self.gateway.table(self.text("table").unwrap_or_default()).await.blame("table")
+        let field = if self.text("table").is_some() { "table" } else { "collectionId" };
+        self.gateway.table(self.text(field).unwrap_or_default()).await.blame(field)
+    }
+
+    /// The table, which must have a position or shapes.
+    pub(crate) async fn placed_table(&self) -> Result<Table> {
+        let table = self.table().await?;
+        let has_place = table.schema().place_columns().next().is_some();
+        has_place.ok_or_else(|| Problem::invalid("table", "it has no position and no shapes")).map(|()| table)
     }
 
     pub(crate) fn point(&self) -> Result<Point> {
@@ -169,6 +178,7 @@ impl Call {
             names.map(|name| Ok(schema.find(name)?.id)).collect::<Result<Vec<_>>>().blame("columns")?;
         let lacking = Vec::from_iter(schema.place_columns().filter(|id| are_features && !ids.contains(id)));
         ids.extend(lacking);
+        (!ids.is_empty()).ok_or_else(|| Problem::invalid("columns", "it names none"))?;
         let query = query.columns(ids.into_iter().map(|id| &schema.column(id).name));
         query.result_columns().blame("columns").map(|_| query)
     }

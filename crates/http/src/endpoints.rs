@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::rejection::RawPathParamsRejection;
 use axum::extract::{RawPathParams, Request, State};
 use axum::http::header::AUTHORIZATION;
 use axum::http::{Method, StatusCode};
@@ -85,12 +86,12 @@ endpoints! {
     GET "/api" Reader openapi::document [F] -> Object "This document.";
     GET "/conformance" Reader ogc::conformance [F] -> Object "Lists the conformance classes.";
     GET "/collections" Reader ogc::collections [F] -> Object "Lists the tables as collections.";
-    GET "/collections/{table}" Reader ogc::collection [TABLE F] -> Object "Describes a collection.";
-    GET "/collections/{table}/queryables" Reader ogc::queryables [TABLE F] -> Object "Lists what a filter can name.";
-    GET "/collections/{table}/schema" Reader ogc::schema [TABLE F] -> Object "Describes the features of a collection.";
-    GET "/collections/{table}/items" Reader ogc::items
-        [TABLE ITEMS_LIMIT BBOX DATETIME FILTER FILTER_LANG FILTER_CRS CURSOR F] -> Features "Reads a page of features.";
-    GET "/collections/{table}/items/{id}" Reader ogc::item [TABLE ID F] -> Feature "Reads a feature.";
+    GET "/collections/{collectionId}" Reader ogc::collection [COLLECTION F] -> Object "Describes a collection.";
+    GET "/collections/{collectionId}/queryables" Reader ogc::queryables [COLLECTION F] -> Object "Lists what a filter can name.";
+    GET "/collections/{collectionId}/schema" Reader ogc::schema [COLLECTION F] -> Object "Describes the features of a collection.";
+    GET "/collections/{collectionId}/items" Reader ogc::items
+        [COLLECTION ITEMS_LIMIT BBOX DATETIME FILTER FILTER_LANG FILTER_CRS CURSOR F] -> Features "Reads a page of features.";
+    GET "/collections/{collectionId}/items/{id}" Reader ogc::item [COLLECTION ID F] -> Feature "Reads a feature.";
 }
 
 pub(crate) fn routes(gateway: Arc<Gateway>) -> Router {
@@ -124,7 +125,7 @@ pub(crate) fn routes(gateway: Arc<Gateway>) -> Router {
 async fn answer(
     gateway: Arc<Gateway>,
     endpoint: &'static Endpoint,
-    path: RawPathParams,
+    path: std::result::Result<RawPathParams, RawPathParamsRejection>,
     request: Request,
 ) -> Result {
     if endpoint.path == "/"
@@ -133,6 +134,7 @@ async fn answer(
         return Ok(redirect);
     }
     let role = guard::admit(&gateway, request.headers(), endpoint.role)?;
+    let path = path.map_err(|_| Problem::invalid("path", "it is not UTF-8"))?;
     (endpoint.handler)(Call::new(gateway, endpoint, role, &path, request).await?).await
 }
 

@@ -72,6 +72,7 @@ pub(crate) fn is_local(gateway: &Gateway, headers: &HeaderMap) -> bool {
             || host.trim_matches(['[', ']']).parse().is_ok_and(|own: IpAddr| own.is_loopback())
     };
     !gateway.is_secure
+        && !headers.contains_key(ORIGIN)
         && header(headers, HOST)
             .is_none_or(|host| host.parse().is_ok_and(|own: Authority| is_loopback(own.host())))
 }

@@ -31,6 +31,8 @@ use tokio::sync::Semaphore;
 
 /// So many requests that hold much memory are served at once, and the others wait.
 const HEAVY_MAX: usize = 8;
+/// The same for answers that stream, each of which holds a few pages.
+const STREAMS_MAX: usize = 64;
 
 /// What the gateway asks of the node that it runs in.
 pub trait Host: Send + Sync {
@@ -55,11 +57,13 @@ struct Gateway {
     /// The tables that were opened in one generation, by their own spelling.
     tables: Mutex<(u64, HashMap<String, Table>)>,
     heavy: Arc<Semaphore>,
+    streams: Arc<Semaphore>,
 }
 
 impl Gateway {
     fn new(client: Client, host: Arc<dyn Host>, is_secure: bool) -> Self {
-        Self { client, host, is_secure, tables: Mutex::default(), heavy: Arc::new(Semaphore::new(HEAVY_MAX)) }
+        let [heavy, streams] = [HEAVY_MAX, STREAMS_MAX].map(|permits| Arc::new(Semaphore::new(permits)));
+        Self { client, host, is_secure, tables: Mutex::default(), heavy, streams }
     }
 
     async fn table(&self, name: &str) -> ninecell_client::Result<Table> {

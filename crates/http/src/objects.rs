@@ -61,7 +61,9 @@ impl Object {
     pub(crate) fn read(schema: &Schema, json: &RawValue, named: Option<Id>) -> Result<Self> {
         let mut members: Members<'_> = parse(json.get().as_bytes())?;
         let (mut fields, mut own_id) = (Vec::<(&Column, Value)>::new(), None);
-        let is_feature = members.get("type").is_some_and(|kind| kind.get() == r#""Feature""#);
+        let is_feature = members.get("type").is_some_and(|kind| kind.get() == r#""Feature""#)
+            && (members.contains_key("properties")
+                || schema.find("type").and(schema.find("geometry")).is_err());
         if let Some(geometry) = members.get("geometry").filter(|_| is_feature) {
             fields = place(schema, geometry).blame("geometry")?;
             own_id = members.remove("id").filter(|id| id.get() != "null");
@@ -80,9 +82,15 @@ impl Object {
         let text =
             |json: &RawValue| serde_json::from_str(json.get()).unwrap_or_else(|_| json.get().to_owned());
         let parts: Vec<_> = schema.primary_key().iter().map(|&id| take(id)).collect();
-        let known = match own_id.filter(|_| named.is_none() && parts.contains(&None)) {
-            Some(json) => Some(ninecell_formats::parse_id(schema, &text(json)).blame("id")?),
-            None => named,
+        // Beside the columns of the id, a feature's own may be only the number of its row.
+        let own_id = own_id
+            .filter(|_| parts.contains(&None))
+            .map(|json| ninecell_formats::parse_id(schema, &text(json)));
+        let known = match (own_id.transpose().blame("id")?, named) {
+            (Some(own), Some(named)) if own != named => {
+                return Err(Problem::invalid("id", "it differs from the row's id"));
+            }
+            (own, named) => own.or(named),
         };
         let part = |(place, part): (usize, Option<Value>)| {
             let name = &schema.column(schema.primary_key()[place]).name;

@@ -1,7 +1,7 @@
 //! OGC API Features: each table is a collection.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use ninecell_client::{Column, Cursor, DataType, Page, Schema, Table};
+use ninecell_client::{Column, Cursor, DataType, Page, Schema, Table, Value};
 use ninecell_formats::{Format, Selection};
 use serde_json::{Map, Value as Json, json};
 
@@ -55,7 +55,8 @@ pub(crate) async fn conformance(_: Call) -> Result {
     Ok(reply::json(&json!({"conformsTo": Json::from_iter(classes)})))
 }
 
-pub(crate) async fn collections(call: Call) -> Result {
+pub(crate) async fn collections(mut call: Call) -> Result {
+    call.take_turn().await;
     let (call, names) = (&call, call.gateway.client.tables().await?.into_iter().map(|(name, _)| name));
     let each = stream::iter(names)
         .map(|name| async move { described(call, &call.gateway.table(&name).await?).await });
@@ -190,20 +191,34 @@ fn filter(call: &Call, schema: &Schema) -> Result<Option<String>> {
     Ok(sql)
 }
 
-/// The condition that `datetime` stands for. A feature without one time is in every period.
+/// The condition that `datetime` stands for. A feature without a time is in every period.
 fn period(call: &Call, schema: &Schema) -> Result<Option<String>> {
     let Some(text) = call.text("datetime") else { return Ok(None) };
     let ends = <[&str; 2]>::from(text.split_once('/').unwrap_or((text, text)));
     // A plus sign that was not escaped arrives as a space.
     let instant = |end: &str| {
-        (!matches!(end, "" | "..")).then(|| DataType::Timestamp.parse(&end.replace(' ', "+"))).transpose()
+        (!matches!(end, "" | ".."))
+            .then(|| DataType::Timestamp.parse(&end.trim_end_matches('T').replace(' ', "+")))
+            .transpose()
     };
     let is_time = |column: &&Column| {
         matches!(column.data_type, DataType::Date | DataType::Timestamp)
             && schema.expiry().is_none_or(|own| own.deadline != column.id)
     };
     let (start, end) = (instant(ends[0])?, instant(ends[1])?);
-    let [column] = Vec::from_iter(schema.columns().iter().filter(is_time))[..] else { return Ok(None) };
+    if matches!((&start, &end), (Some(Value::Timestamp(start)), Some(Value::Timestamp(end))) if start > end) {
+        return Err(Problem::invalid("datetime", "it ends before it begins"));
+    }
+    let column = match Vec::from_iter(schema.columns().iter().filter(is_time))[..] {
+        [] => return Ok(None),
+        [only] => only,
+        _ => {
+            return Err(Problem::invalid(
+                "datetime",
+                "the table has several columns of times; name one in a filter",
+            ));
+        }
+    };
     let name = format!("\"{}\"", column.name.replace('"', "\"\""));
     let bound = |operator, instant| format!("{name} {operator} TIMESTAMP '{instant}'::{}", column.data_type);
     let bounds = [start.map(|own| bound(">=", own)), end.map(|own| bound("<=", own))].into_iter().flatten();

@@ -24,6 +24,7 @@ pub(crate) const ITEMS_MAX: u64 = 10_000;
 
 parameters! {
     TABLE "table" TEXT, "The table.";
+    COLLECTION "collectionId" TEXT, "The table. GDAL finds the filter only under this name.";
     ID "id" TEXT, "The id of a row. The parts of a composite one are a line of CSV.";
     REGION "region" COUNT, "The region.";
     ZOOM "z" COUNT, "The zoom of a Web Mercator tile, up to 24.";
@@ -36,7 +37,7 @@ parameters! {
     EXPLAIN "explain" FLAG, "Answers an object, with the rows in `result` and the cells and the work of each region in `explain`.";
     LON "lon" NUMBER, "The longitude of the point, or of the centre of the circle.";
     LAT "lat" NUMBER, "Its latitude.";
-    K "k" r#"{"type":"integer","minimum":0,"default":10}"#, "How many rows to find.";
+    K "k" r#"{"type":"integer","minimum":1,"default":10}"#, "How many rows to find.";
     MAX_DISTANCE "max_distance" NUMBER, "Leaves out rows that are farther than this many metres.";
     RADIUS "radius" NUMBER, "The area is a circle of this many metres around lon and lat.";
     BBOX "bbox" r#"{"type":"array","minItems":4,"maxItems":6,"items":{"type":"number"}}"#,

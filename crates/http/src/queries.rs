@@ -1,8 +1,9 @@
 //! Nearest, within, aggregates and SQL.
 
 use ninecell_client::limits::NEAREST_MAX;
-use ninecell_client::{Grid, Query, Table, Within};
+use ninecell_client::{Column, ColumnId, DataType, Grid, Query, Table, Value, Within};
 use ninecell_formats::Selection;
+use ninecell_query::{By, Select};
 
 use crate::call::Call;
 use crate::problem::{Blame, Problem, Result};
@@ -15,6 +16,17 @@ fn prepared<G>(call: &Call, wanted: &Wanted, table: &Table, query: Query<G>) -> 
     call.refine(wanted.explain.iter().fold(query, Query::explain), table.schema(), wanted.has_features())
 }
 
+/// A query that was checked can fail only on the values that it meets, most likely in its filter.
+fn culprit(call: &Call, otherwise: &'static str) -> &'static str {
+    call.text("where").map_or(otherwise, |_| "where")
+}
+
+async fn table_of(call: &Call) -> Result<Table> {
+    let needs_place =
+        ["bbox", "polygon", "radius", "geohash", "zoom"].iter().any(|name| call.text(name).is_some());
+    if needs_place { call.placed_table().await } else { call.table().await }
+}
+
 fn of_area(call: &Call, wanted: &Wanted, table: &Table) -> Result<Query<Within>> {
     let query = match call.area()? {
         Some(area) if call.flag("intersects")? => table.intersecting(area),
@@ -25,38 +37,60 @@ fn of_area(call: &Call, wanted: &Wanted, table: &Table) -> Result<Query<Within>>
 }
 
 pub(crate) async fn nearest(mut call: Call) -> Result {
-    let (table, wanted, k) = (call.table().await?, Wanted::by(&call)?, call.get("k")?.unwrap_or(10));
+    let (table, wanted, k) = (call.placed_table().await?, Wanted::by(&call)?, call.get("k")?.unwrap_or(10));
     let meters = call.get("max_distance")?.unwrap_or(f64::INFINITY);
-    (k <= NEAREST_MAX).ok_or_else(|| Problem::invalid("k", format!("the limit is {NEAREST_MAX}")))?;
+    (1..=NEAREST_MAX)
+        .contains(&k)
+        .ok_or_else(|| Problem::invalid("k", format!("it is from 1 to {NEAREST_MAX}")))?;
     (meters >= 0.0)
         .ok_or_else(|| Problem::invalid("max_distance", "a distance must be zero or more metres"))?;
     if k > LIGHT_ROWS_MAX {
         call.take_turn().await;
     }
     let query = prepared(&call, &wanted, &table, table.nearest(call.point()?, k).max_distance(meters))?;
-    let rows = Selection::of_records(query.result_columns()?, table.schema(), &query.fetch().await?, true)?;
+    let rows = Selection::of_records(
+        query.result_columns()?,
+        table.schema(),
+        &query.fetch().await.blame(culprit(&call, "k"))?,
+        true,
+    )?;
     wanted.send(call, rows).await
 }
 
 pub(crate) async fn within(call: Call) -> Result {
-    let (table, wanted) = (call.table().await?, Wanted::by(&call)?);
+    let (table, wanted) = (table_of(&call).await?, Wanted::by(&call)?);
     let query = of_area(&call, &wanted, &table)?.limit(call.get("limit")?.unwrap_or(u64::MAX));
-    wanted.send(call, Selection::of_query(query, table.schema())?).await
+    let field = culprit(&call, "polygon");
+    wanted.send(call, Selection::of_query(query, table.schema())?).await.blame(field)
 }
 
 pub(crate) async fn aggregate(mut call: Call) -> Result {
     call.take_turn().await;
-    let (table, wanted) = (call.table().await?, Wanted::by(&call)?);
+    let (table, wanted) = (table_of(&call).await?, Wanted::by(&call)?);
     let (query, items) = (of_area(&call, &wanted, &table)?, call.text("select").unwrap_or("count(*)"));
-    let answer = match (call.get("geohash")?, call.get("zoom")?) {
-        (None, None) => query.aggregate(items).await,
-        (Some(characters), None) => {
-            query.aggregate_by(Grid::geohash(characters).blame("geohash")?, items).await
-        }
-        (None, Some(zoom)) => query.aggregate_by(Grid::tiles(zoom).blame("zoom")?, items).await,
-        _ => return Err(Problem::invalid("zoom", "give only one of geohash and zoom")),
+    Select::aggregates(items, table.schema(), By::Nothing).blame("select")?;
+    let grid = match (call.get("geohash")?, call.get("zoom")?) {
+        (Some(_), Some(_)) => return Err(Problem::invalid("zoom", "give only one of geohash and zoom")),
+        (Some(characters), _) => Some(Grid::geohash(characters).blame("geohash")?),
+        (_, zoom) => zoom.map(Grid::tiles).transpose().blame("zoom")?,
     };
-    let rows = Selection::of_answer(answer.blame("select")?);
+    let answer = match grid {
+        Some(grid) => query.aggregate_by(grid, items).await,
+        None => query.aggregate(items).await,
+    };
+    let answer = answer.blame(culprit(&call, "select"))?;
+    let rows = match grid.filter(|_| wanted.has_features()) {
+        Some(grid) => {
+            let outline =
+                Column { id: ColumnId::DISTANCE, name: "outline".into(), data_type: DataType::Geometry };
+            let outlined = |mut row: Vec<Value>| {
+                row.push(grid.bounds(&row[0].to_string()).and_then(|cell| cell.to_geometry().ok()).into());
+                row
+            };
+            Selection::of_rows([answer.columns(), &[outline]].concat(), answer.rows().map(outlined))?
+        }
+        None => Selection::of_answer(answer),
+    };
     wanted.send(call, rows).await
 }
 

@@ -97,7 +97,7 @@ pub(crate) async fn streamed(
             None => return Ok(typed(media_type, held)),
         }
     }
-    let permit = call.permit;
+    let permit = (call.gateway.streams.clone().acquire_owned().await, call.permit);
     let rest = chunks.inspect(move |_| {
         let _held = &permit;
     });

@@ -57,8 +57,9 @@ pub(crate) async fn put(call: Call) -> Result {
 
 pub(crate) async fn update(call: Call) -> Result {
     let (table, id) = addressed(&call).await?;
+    check_condition(&call, &table)?;
     let update = changed(&call, Object::read(table.schema(), objects::parse(&call.body)?, Some(id))?)?;
-    single(table.update(update).await.blame(call.text("if").map_or("body", |_| "if"))?)
+    single(table.update(update).await.blame("body")?)
 }
 
 pub(crate) async fn delete(call: Call) -> Result {
@@ -86,6 +87,7 @@ pub(crate) async fn put_many(call: Call) -> Result {
 
 pub(crate) async fn update_many(call: Call) -> Result {
     let table = call.table().await?;
+    check_condition(&call, &table)?;
     // Each update has its own copy of the condition.
     let bytes = call.text("if").map_or(0, str::len).saturating_mul(batch(&call)?.len());
     (bytes <= 64 << 20)
@@ -99,6 +101,11 @@ pub(crate) async fn delete_many(call: Call) -> Result {
     let table = call.table().await?;
     let (ids, faults) = read_each(&call, |json| objects::id(table.schema(), json))?;
     Ok(several(faults, &table.delete_many(ids).await))
+}
+
+fn check_condition(call: &Call, table: &Table) -> Result<()> {
+    let parse = |text| ninecell_query::parse_condition(text, table.schema(), &table.schema().column_ids());
+    call.text("if").map(parse).transpose().blame("if").map(drop)
 }
 
 fn changed(call: &Call, object: Object) -> Result<Update> {
@@ -145,7 +152,7 @@ fn single(outcome: Outcome) -> Result {
 
 /// If any item failed, so does the request, lest that go unseen. The others are stored all the same.
 fn several(faults: Vec<Option<Problem>>, outcomes: &Outcomes) -> axum::response::Response {
-    let mut outcomes = outcomes.iter().map(|outcome| outcome.clone().map_err(Problem::from));
+    let mut outcomes = outcomes.iter().map(|outcome| outcome.clone().blame("body"));
     let results =
         Vec::from_iter(faults.into_iter().filter_map(|fault| fault.map(Err).or_else(|| outcomes.next())));
     let failed = results.iter().filter(|result| result.is_err()).count();

@@ -7,7 +7,8 @@ use ninecell_model::limits::SQL_BYTES_MAX;
 use ninecell_model::{InputError, Schema, invalid};
 
 const NESTING_MAX: usize = 32;
-const KEYWORDS: [&str; 10] = ["AND", "OR", "NOT", "LIKE", "BETWEEN", "IN", "IS", "NULL", "TRUE", "FALSE"];
+const KEYWORDS: [&str; 11] =
+    ["AND", "OR", "NOT", "LIKE", "ILIKE", "BETWEEN", "IN", "IS", "NULL", "TRUE", "FALSE"];
 const GEOMETRIES: [&str; 6] =
     ["POINT", "LINESTRING", "POLYGON", "MULTIPOINT", "MULTILINESTRING", "MULTIPOLYGON"];
 const RELATIONS: [&str; 8] =
@@ -103,12 +104,14 @@ impl<'a> Reader<'a> {
     fn piece(&mut self, next: char) -> Result<Operand, InputError> {
         Ok(Operand::Sql(match next {
             '(' => format!("({})", joined(self.list()?, ", ")?),
-            '\'' => return self.text().map(Operand::Text),
-            '"' => {
-                let (name, rest) =
-                    self.rest[1..].split_once('"').ok_or_else(|| invalid!("a name's quote is not closed"))?;
-                self.rest = rest;
-                self.property(name)
+            '\'' => return self.text('\'').map(Operand::Text),
+            '"' => self.text('"').map(|name| self.property(&name))?,
+            // GDAL writes an instant bare, as the drafts of CQL did.
+            '0'..='9' if matches!(self.rest.as_bytes(), [_, _, _, _, b'-', _, _, b'-', _, _, b'T', ..]) => {
+                format!(
+                    "TIMESTAMP {}",
+                    quoted(self.take(|c| c.is_ascii_digit() || "-:.TZ".contains(c)), '\'')
+                )
             }
             '0'..='9' | '.' => {
                 let mut before = ' ';
@@ -176,18 +179,18 @@ impl<'a> Reader<'a> {
     }
 
     /// A quote within it is doubled, or has a backslash before it.
-    fn text(&mut self) -> Result<String, InputError> {
+    fn text(&mut self, quote: char) -> Result<String, InputError> {
         let mut text = String::new();
         loop {
             let (before, after) =
-                self.rest[1..].split_once('\'').ok_or_else(|| invalid!("a text's quote is not closed"))?;
+                self.rest[1..].split_once(quote).ok_or_else(|| invalid!("a quote is not closed"))?;
             let is_escaped = (before.len() - before.trim_end_matches('\\').len()) % 2 == 1;
             text.push_str(&before[..before.len() - usize::from(is_escaped)]);
             self.rest = if is_escaped { &self.rest[1 + before.len()..] } else { after };
-            if !self.rest.starts_with('\'') {
+            if !self.rest.starts_with(quote) {
                 return Ok(text);
             }
-            text.push('\'');
+            text.push(quote);
         }
     }
 
@@ -214,8 +217,9 @@ fn call(name: &str, mut operands: Vec<Operand>) -> Result<Operand, InputError> {
     let wrong = || invalid!("{name:.40} is no function of CQL2, or takes other arguments");
     let two = |operands: Vec<Operand>| <[Operand; 2]>::try_from(operands).map_err(|_| wrong());
     let sql = match (name, &operands[..]) {
-        ("CASEI", [Operand::Text(text)]) => return Ok(Operand::Text(text.to_lowercase())),
-        ("CASEI", [_]) => format!("lower({})", joined(operands, "")?),
+        // Letters that have one capital, as the two small sigmas do, become one.
+        ("CASEI", [Operand::Text(text)]) => return Ok(Operand::Text(text.to_uppercase().to_lowercase())),
+        ("CASEI", [_]) => format!("lower(upper({}))", joined(operands, "")?),
         ("DATE" | "TIMESTAMP", [Operand::Text(_)]) => format!("{name} {}", joined(operands, "")?),
         ("INTERVAL", _) => {
             let [start, end] = two(operands)?;
@@ -225,12 +229,11 @@ fn call(name: &str, mut operands: Vec<Operand>) -> Result<Operand, InputError> {
             return operands.into_iter().map(Operand::scalar).collect::<Result<_, _>>().map(Operand::Any);
         }
         ("BBOX", _) => {
-            let numbers = joined(operands, ",")?
-                .replace(' ', "")
-                .split(',')
-                .map(str::parse)
-                .collect::<Result<Vec<f64>, _>>();
-            let (Ok(&[west, south, east, north]) | Ok(&[west, south, _, east, north, _])) =
+            let number = |text: &str| {
+                text.replace("- ", "-").replace("+ ", "").parse().ok().filter(|own: &f64| own.is_finite())
+            };
+            let numbers = joined(operands, ",")?.split(',').map(number).collect::<Option<Vec<_>>>();
+            let (Some(&[west, south, east, north]) | Some(&[west, south, _, east, north, _])) =
                 numbers.as_deref()
             else {
                 return Err(wrong());
@@ -291,12 +294,13 @@ mod tests {
     fn names_texts_and_functions_are_rewritten() {
         for (cql2, expected) in [
             (r"end<>'it''s \' --' and eo:cloud>-1e-3", r#""end" <> 'it''s '' --' AND "eo:cloud" > - 1e-3"#),
-            ("casei(point) not like CASEI('Å%')", r#"lower("point") NOT LIKE 'å%'"#),
+            ("casei(point) not like CASEI('Å%')", r#"lower(upper("point")) NOT LIKE 'å%'"#),
             (
                 "s_within(geometry, BBOX(170,-1,-170,1))",
                 r#"ST_WITHIN("geom", ST_MakeEnvelope(170.0, -1.0, 190.0, 1.0))"#,
             ),
             ("T_BEFORE(at, INTERVAL('2024-01-31', '..'))", r#"(("at") < (TIMESTAMP '2024-01-31'))"#),
+            (r#""a""b" >= 2024-01-31T00:00:00Z"#, r#""a""b" >= TIMESTAMP '2024-01-31T00:00:00Z'"#),
             ("a--1", r#""a" - - 1"#),
         ] {
             assert_eq!(sql(cql2).as_deref(), Ok(expected));
@@ -308,6 +312,7 @@ mod tests {
         let doubling = format!("{}x{}", "T_OVERLAPS(".repeat(30), ",y)".repeat(30));
         for (cql2, cause) in [
             ("a = 1)", "at \")\""),
+            ("BBOX(1 0,0,20,60)", "takes other arguments"),
             ("a; b", "at \"; b\""),
             ("a IN (1,", "ends too soon"),
             ("a = 'b", "not closed"),

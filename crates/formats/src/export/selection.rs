@@ -37,14 +37,13 @@ impl Selection {
             data_type: DataType::Float,
         };
         columns.extend(with_distance.then(distance));
-        let mut builders: Vec<_> =
-            columns.iter().map(|column| ColumnBuilder::new(column.data_type, records.len())).collect();
-        for record in records {
-            builders.iter_mut().zip(record.values()).try_for_each(|(builder, value)| builder.push(&value))?;
-        }
-        let arrays = columns.iter().zip(&mut builders).map(|(column, builder)| (column.id, builder.finish()));
-        let batches = stream::iter([Ok(Batch::new(records.len(), arrays.collect()))]).boxed();
+        let batches = one_batch(&columns, records.iter().map(Record::values))?;
         Ok(Self { columns: Columns::of_table(columns, schema), batches })
+    }
+
+    /// Any rows, each of which has a value for each column.
+    pub fn of_rows(columns: Vec<Column>, rows: impl Iterator<Item = Vec<Value>>) -> Result<Self> {
+        Ok(Self { batches: one_batch(&columns, rows)?, columns: Columns::new(columns, &[], true) })
     }
 
     /// The rows that these ids have, in their order. They are read as they are wanted, a few at a time.
@@ -76,6 +75,20 @@ impl Selection {
         let (columns, batches) = query.batches().await?;
         Ok(Self { columns: Columns::new(columns, &[], true), batches })
     }
+}
+
+fn one_batch(
+    columns: &[Column],
+    rows: impl Iterator<Item: IntoIterator<Item = Value>>,
+) -> Result<BoxStream<'static, Result<Batch>>> {
+    let builder = |column: &Column| ColumnBuilder::new(column.data_type, rows.size_hint().0);
+    let (mut builders, mut count) = (Vec::from_iter(columns.iter().map(builder)), 0);
+    for row in rows {
+        builders.iter_mut().zip(row).try_for_each(|(builder, value)| builder.push(&value))?;
+        count += 1;
+    }
+    let arrays = columns.iter().zip(&mut builders).map(|(column, builder)| (column.id, builder.finish()));
+    Ok(stream::iter([Ok(Batch::new(count, arrays.collect()))]).boxed())
 }
 
 pub(crate) struct Columns {

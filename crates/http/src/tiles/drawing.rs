@@ -5,15 +5,15 @@ use std::f64::consts::PI;
 use geo::orient::Direction;
 use geo::{
     BooleanOps, Coord, Densify, Euclidean, LineString, MapCoords, MultiLineString, MultiPolygon, Orient,
-    Simplify, Translate,
+    Translate,
 };
 use ninecell_client::{Geometry, Rect};
 
 use super::mvt::EXTENT;
 
-/// How far past the tile's edges shapes are drawn, and how far a simplified outline may stray, on its grid.
+/// How far past the tile's edges shapes are drawn, and how far apart the vertices of an outline are at least, on its grid.
 const MARGIN: f64 = 32.0;
-const TOLERANCE: f64 = 2.0;
+const SPACING: i32 = 3;
 
 type Path = Vec<[i32; 2]>;
 
@@ -57,16 +57,11 @@ impl Frame {
             * f64::from(EXTENT)
     }
 
-    /// The corner of the tile that is named `zoom/x/y`, so many `zooms` further in, if it is a part of this one.
-    pub(super) fn square(&self, name: &str, zooms: u8) -> Option<[i32; 2]> {
+    /// The corner of the tile that is named `zoom/x/y`, so many `zooms` further in. It may lie outside this one.
+    pub(super) fn square(&self, name: &str, zooms: u8) -> Option<[i64; 2]> {
         let (x, y) = name.split_once('/')?.1.split_once('/')?;
         let offset = |number: &str, own: u32| {
-            let offset = number
-                .parse::<u32>()
-                .ok()?
-                .checked_sub(own << zooms)
-                .filter(|offset| offset >> zooms == 0)?;
-            Some(offset as i32 * (EXTENT >> zooms))
+            Some((number.parse::<i64>().ok()? - i64::from(own << zooms)) * i64::from(EXTENT >> zooms))
         };
         Some([offset(x, self.x)?, offset(y, self.y)?])
     }
@@ -82,27 +77,25 @@ impl Frame {
             west <= own.west + turn && own.east + turn <= east && south <= own.south && own.north <= north
         };
         // Edges are straight in longitude and latitude, so long ones are curves here.
-        let step = window.width() / 32.0;
+        let step = window.width() / 16.0;
         let lines = |lines: MultiLineString| {
-            let parts = turns().flat_map(|turn| window.to_polygon().clip(&lines.translate(turn, 0.0), false));
+            let parts =
+                turns().flat_map(|turn| lines.translate(turn, 0.0)).flat_map(|line| clipped(&line, window));
             let path = |line: LineString| {
-                rounded(
-                    &Euclidean.densify(&line, step).map_coords(|own| self.project(own)).simplify(TOLERANCE),
-                )
+                rounded(&Euclidean.densify(&line, step).map_coords(|own| self.project(own)), SPACING)
             };
             Some(Vec::from_iter(parts.map(path).filter(|path| path.len() > 1)))
                 .filter(|paths| !paths.is_empty())
                 .map(Drawing::Lines)
         };
         let polygons = |polygons: MultiPolygon| {
-            let clipped = |turn| match polygons.translate(turn, 0.0) {
+            let inside = |turn| match polygons.translate(turn, 0.0) {
                 whole if is_inside(turn) => whole,
                 part => part.intersection(&window.to_polygon()),
             };
             let mut rings = Vec::new();
-            for polygon in turns().flat_map(clipped) {
-                let flat =
-                    Euclidean.densify(&polygon, step).map_coords(|own| self.project(own)).simplify(TOLERANCE);
+            for polygon in turns().flat_map(inside) {
+                let flat = Euclidean.densify(&polygon, step).map_coords(|own| self.project(own));
                 let (outer, holes) = flat.orient(Direction::Default).into_inner();
                 let Some(outer) = ring(&outer, 1) else { continue };
                 rings.extend([outer].into_iter().chain(holes.iter().filter_map(|hole| ring(hole, -1))));
@@ -114,7 +107,7 @@ impl Frame {
                 turns().flat_map(|turn| all.iter().map(move |own| Coord { x: own.x + turn, y: own.y }));
             let inside =
                 copies.filter(|own| (west..=east).contains(&own.x) && (south..=north).contains(&own.y));
-            Some(rounded(&inside.map(|own| self.project(own)).collect()))
+            Some(rounded(&inside.map(|own| self.project(own)).collect(), 1))
                 .filter(|path| !path.is_empty())
                 .map(Drawing::Points)
         };
@@ -130,15 +123,46 @@ impl Frame {
     }
 }
 
-fn rounded(line: &LineString) -> Path {
+/// The pieces of a line that lie in `window`. `geo` would first find where the line crosses itself.
+fn clipped(line: &LineString, window: geo::Rect) -> Vec<LineString> {
+    let mut pieces: Vec<LineString> = Vec::new();
+    for edge in line.lines() {
+        let (mut enters, mut leaves) = (0.0f64, 1.0f64);
+        for axis in [|own: Coord| own.x, |own: Coord| own.y] {
+            let [from, along] = [edge.start, edge.delta()].map(axis);
+            let [low, high] = [window.min(), window.max()].map(|corner| axis(corner) - from);
+            if along != 0.0 {
+                (enters, leaves) = (
+                    enters.max((low / along).min(high / along)),
+                    leaves.min((low / along).max(high / along)),
+                );
+            } else if low > 0.0 || high < 0.0 {
+                leaves = -1.0;
+            }
+        }
+        let at = |share: f64| if share == 1.0 { edge.end } else { edge.start + edge.delta() * share };
+        match pieces.last_mut() {
+            _ if enters > leaves => {}
+            Some(piece) if piece.0.last() == Some(&at(enters)) => piece.0.push(at(leaves)),
+            _ => pieces.push(vec![at(enters), at(leaves)].into()),
+        }
+    }
+    pieces
+}
+
+/// Leaves out each vertex but the last that is nearer than `spacing` to the one before. That takes linear time and no
+/// stack, whatever the shape, which is not so of `geo`'s simplification.
+fn rounded(line: &LineString, spacing: i32) -> Path {
     let mut path = Vec::from_iter(line.coords().map(|own| [own.x.round() as i32, own.y.round() as i32]));
-    path.dedup();
+    let last = path.last().copied();
+    path.dedup_by(|own, before| (0..2).all(|axis| (own[axis] - before[axis]).abs() < spacing));
+    path.extend(last.filter(|last| path.last() != Some(last)));
     path
 }
 
 /// The ring, unless rounding has taken away its area or changed its `sign`.
 fn ring(line: &LineString, sign: i64) -> Option<Path> {
-    let mut path = rounded(line);
+    let mut path = rounded(line, SPACING);
     let area: i64 = path
         .array_windows()
         .map(|&[[a, b], [c, d]]| i64::from(a) * i64::from(d) - i64::from(c) * i64::from(b))

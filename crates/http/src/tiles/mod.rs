@@ -3,6 +3,8 @@
 mod drawing;
 mod mvt;
 
+use std::collections::BTreeMap;
+
 use futures_util::TryStreamExt;
 use ninecell_client::{Area, DataType, Grid, Query, Rect, Table, Value, Within};
 use serde_json::{Map, json};
@@ -15,16 +17,16 @@ use crate::reply;
 
 pub(crate) const MEDIA_TYPE: &str = "application/vnd.mapbox-vector-tile";
 const ZOOM_MAX: u8 = 24;
-const ROWS_MAX: u64 = 2_000;
+const ROWS_MAX: i64 = 2_000;
 const BYTES_MAX: usize = 500_000;
 /// The squares are the tiles of this many zooms further in.
 const SQUARE_ZOOMS: u8 = 6;
 const COUNT: &str = "point_count";
 
 pub(crate) async fn tile_json(call: Call) -> Result {
-    let table = call.table().await?;
+    let table = call.placed_table().await?;
     let schema = table.schema();
-    let columns = call.refine(table.scan(), schema, false)?.result_columns()?;
+    let columns = call.refine(table.scan(), schema, true)?.result_columns()?;
     let kind = |data_type| match data_type {
         DataType::Bool => "Boolean",
         DataType::Int | DataType::Float => "Number",
@@ -51,8 +53,8 @@ pub(crate) async fn tile_json(call: Call) -> Result {
     Ok(reply::json(&json))
 }
 
-pub(crate) async fn tile(call: Call) -> Result {
-    let (table, zoom, x): (_, u8, u32) = (call.table().await?, call.need("z")?, call.need("x")?);
+pub(crate) async fn tile(mut call: Call) -> Result {
+    let (table, zoom, x): (_, u8, u32) = (call.placed_table().await?, call.need("z")?, call.need("x")?);
     (zoom <= ZOOM_MAX).ok_or_else(|| Problem::invalid("z", format!("the limit is {ZOOM_MAX}")))?;
     let y = call
         .text("y")
@@ -68,28 +70,34 @@ pub(crate) async fn tile(call: Call) -> Result {
     }
     let frame = Frame::new(zoom, x, y);
     // An outline is drawn a little past the edge, so that no seam shows.
-    let Rect { west, south, east, north } = frame.bounds(table.schema().shape().is_some());
+    let has_shapes = table.schema().shape().is_some();
+    let Rect { west, south, east, north } = frame.bounds(has_shapes);
+    if has_shapes {
+        call.take_turn().await;
+    }
     let query =
         call.refine(table.intersecting(Area::bbox(west, south, east, north)?), table.schema(), true)?;
-    let squares =
-        query.clone().aggregate_by(Grid::tiles(zoom + SQUARE_ZOOMS)?, "count(*)").await.blame("table")?;
-    let squares = Vec::from_iter(squares.rows().filter_map(|row| match &row[..] {
-        [Value::Text(name), Value::Int(count)] => Some((frame.square(name, SQUARE_ZOOMS), *count)),
-        _ => None,
-    }));
-    let rows = match squares.iter().map(|&(_, count)| count as u64).sum() {
+    let counts =
+        query.clone().aggregate_by(Grid::tiles(zoom + SQUARE_ZOOMS)?, "count(*)").await.blame("where")?;
+    let (side, mut squares) = (EXTENT >> SQUARE_ZOOMS, BTreeMap::new());
+    for row in counts.rows() {
+        let [Value::Text(name), Value::Int(count)] = &row[..] else { continue };
+        let Some(corner) = frame.square(name, SQUARE_ZOOMS) else { continue };
+        // A point on the edge may belong to the next tile, but a shape that reaches into this one is shown in it.
+        let inside = corner.map(|own| own.clamp(0, (EXTENT - side).into()) as i32);
+        if has_shapes || inside.map(i64::from) == corner {
+            *squares.entry(inside).or_insert(0) += count;
+        }
+    }
+    let rows = match squares.values().sum() {
         0 => Some(Layer::new(table.name())),
-        1..=ROWS_MAX => of_rows(&table, query, &frame).await?,
+        1..=ROWS_MAX => of_rows(&table, query, &frame).await.blame("where")?,
         _ => None,
     };
     let layer = rows.unwrap_or_else(|| {
         let mut layer = Layer::new(table.name());
-        for (corner, count) in squares.into_iter().filter_map(|(corner, count)| Some((corner?, count))) {
-            layer.push(
-                Drawing::square(corner, EXTENT >> SQUARE_ZOOMS),
-                None,
-                [(COUNT, count.into())].into_iter(),
-            );
+        for (corner, count) in squares {
+            layer.push(Drawing::square(corner, side), None, [(COUNT, Value::Int(count))].into_iter());
         }
         layer
     });
