@@ -85,14 +85,15 @@ async fn a_second_run_or_a_second_file_neither_doubles_nor_overwrites() {
     assert_eq!(count().await, Some(400_005));
 
     for (name, lon) in [("a", 1), ("b", 2)] {
-        cluster.write(name, &format!(r#"{{"id":1,"geometry":{{"type":"Point","coordinates":[{lon},0]}}}}"#));
+        cluster
+            .write(name, &format!(r#"{{"id":"7","geometry":{{"type":"Point","coordinates":[{lon},0]}}}}"#));
     }
     cluster.command("import counted a").await;
     cluster.command("import counted a").await;
-    refused(&cluster, "import counted b", "the features' ids only count them");
-    assert_eq!(cluster.rows(&words("get counted 1"))[0]["lon"], 1.0);
+    refused(&cluster, "import counted b", "the features' ids may only count them");
+    assert_eq!(cluster.rows(&words("get counted 7"))[0]["lon"], 1.0);
     cluster.command("import counted b --id id").await;
-    assert_eq!(cluster.rows(&words("get counted 1"))[0]["lon"], 2.0);
+    assert_eq!(cluster.rows(&words("get counted 7"))[0]["lon"], 2.0);
 }
 
 #[tokio::test]

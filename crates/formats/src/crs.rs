@@ -1,17 +1,16 @@
 //! Coordinate systems, and the way from each to WGS 84.
 
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ninecell_geo::{Sketch, Vertex};
 use ninecell_model::{InputError, invalid};
-use proj_core::{AreaOfInterest, AxisOrder, Coord, SelectionOptions, Transform};
 use serde_json::Value as Json;
+
+use crate::datum::{Shifted, Shifts};
 
 pub(crate) const WGS_84: &str = "EPSG:4326";
 /// The parser of WKT recurses, and a real definition has under a hundred.
 const BRACKETS_MAX: usize = 500;
-/// This many degrees beyond its region, the shift of an old datum means nothing.
-const REGION_MARGIN: f64 = 10.0;
 
 /// One spelling for each system that has a code. Any other definition stays as it is.
 pub(crate) fn canonical(definition: &str) -> String {
@@ -20,6 +19,7 @@ pub(crate) fn canonical(definition: &str) -> String {
     match upper.rsplit([':', '/', '#']).next().unwrap_or_default() {
         _ if upper.contains(['[', '{', '+', ',']) => definition.into(),
         "CRS84" | "CRS84H" | "WGS84" | "4326" | "4979" => WGS_84.into(),
+        "900913" | "102100" => "EPSG:3857".into(),
         code if upper.contains("EPSG") || upper.starts_with("SRID:") || code == upper => {
             format!("EPSG:{code}")
         }
@@ -39,11 +39,10 @@ pub(crate) fn of_geojson(crs: &Json) -> Option<String> {
 
 /// Takes positions to WGS 84. Altitudes stay as they are.
 pub(crate) struct Projection {
-    definition: String,
     name: String,
-    anywhere: Transform,
-    /// An old datum has a shift for each region, and the first position chooses.
-    local: OnceLock<Transform>,
+    shifts: Shifts,
+    /// The bits of the worst accuracy so far, which order as the metres do.
+    worst: AtomicU64,
 }
 
 impl Projection {
@@ -56,73 +55,41 @@ impl Projection {
         let name = name_in(&definition);
         let refusal = |cause: &dyn std::fmt::Display| {
             invalid!(
-                "the coordinate system {name:?} cannot be taken to WGS 84 ({:.200}); give its EPSG code with --crs, \
-                 or reproject the file, for example with `ogr2ogr -t_srs EPSG:4326`",
-                cause.to_string()
+                "the coordinate system {name:?} cannot be taken to WGS 84 ({:.200}); {}reproject the file, \
+                 for example with `ogr2ogr -t_srs EPSG:4326`",
+                cause.to_string(),
+                if definition.starts_with("EPSG:") { "" } else { "give its EPSG code with --crs, or " }
             )
         };
         if definition.matches(['[', '(']).count() > BRACKETS_MAX {
             return Err(refusal(&format_args!("it has over {BRACKETS_MAX} brackets")));
         }
-        let transform = proj_wkt::transform_from_crs_strings_horizontal(&definition, WGS_84);
-        let transform = transform.map_err(|error| refusal(&error))?;
-        let (source, target) = (transform.source_crs(), transform.target_crs());
-        if source.is_geocentric() {
-            return Err(refusal(&"it is geocentric"));
-        }
-        if source.is_geographic() && source.datum().same_datum(target.datum()) {
+        let shifts = Shifts::new(&definition).map_err(|cause| refusal(&cause))?;
+        let source = shifts.source();
+        if source.is_geographic() && source.datum().same_datum(&proj_core::datum::WGS84) {
             return Ok(None);
         }
         let name = if source.name().is_empty() { name } else { format!("{:.100}", source.name()) };
-        Ok(Some(Self { definition, name, anywhere: transform, local: OnceLock::new() }))
+        Ok(Some(Self { name, shifts, worst: AtomicU64::new(0) }))
     }
 
     pub(crate) fn note(&self) -> String {
-        let meters = self
-            .local
-            .get()
-            .unwrap_or(&self.anywhere)
-            .selected_operation()
-            .accuracy
-            .map(|accuracy| accuracy.meters);
-        let accuracy =
-            meters.filter(|&meters| meters > 0.0).map(|meters| format!(", to within about {meters} m"));
-        format!("coordinates are reprojected from {:?} to WGS 84{}", self.name, accuracy.unwrap_or_default())
+        let accuracy = match f64::from_bits(self.worst.load(Relaxed)) {
+            0.0 => String::new(),
+            f64::INFINITY => {
+                "; some lie where its datum has no published shift, and may be hundreds of metres off".into()
+            }
+            meters => format!(", to within about {meters} m"),
+        };
+        format!("coordinates are reprojected from {:?} to WGS 84{accuracy}", self.name)
     }
 
-    /// Files have the easting first, whatever order their system declares.
     pub(crate) fn point(&self, x: f64, y: f64) -> Result<(f64, f64), InputError> {
-        let (source, target) = (self.anywhere.source_crs(), self.anywhere.target_crs());
-        let given = if source.axis_order() == Some(AxisOrder::NorthEast) { (y, x) } else { (x, y) };
-        let refusal = |cause: String| {
+        let Shifted { lon, lat, meters } = self.shifts.apply(x, y).map_err(|cause| {
             invalid!("({x}, {y}) cannot be taken from {:?} to WGS 84: {cause:.200}", self.name)
-        };
-        let convert =
-            |transform: &Transform| transform.convert(given).map_err(|error| refusal(error.to_string()));
-        let transform = match self.local.get() {
-            Some(local) => local,
-            None => {
-                let (lon, lat) = convert(&self.anywhere)?;
-                let there = AreaOfInterest::geographic_point(Coord::new(lon, lat));
-                let options = SelectionOptions::new().with_area_of_interest(there);
-                let local = proj_wkt::transform_from_crs_strings_horizontal_with_selection_options(
-                    &self.definition,
-                    WGS_84,
-                    options,
-                );
-                self.local.get_or_init(|| local.unwrap_or_else(|_| self.anywhere.clone()))
-            }
-        };
-        let (lon, lat) = convert(transform)?;
-        // A modern datum is centred on the Earth, as WGS 84 is, and holds everywhere.
-        let is_old =
-            source.datum().ellipsoid().semi_major_axis() != target.datum().ellipsoid().semi_major_axis();
-        match transform.selected_operation().area_of_use.as_ref().filter(|_| is_old) {
-            Some(region) if !is_near(region, lon, lat) => Err(refusal(format!(
-                "it would lie at ({lon:.1}, {lat:.1}), far from where that system is used"
-            ))),
-            _ => Ok((lon, lat)),
-        }
+        })?;
+        self.worst.fetch_max(meters.to_bits(), Relaxed);
+        Ok((lon, lat))
     }
 
     /// A shape that crosses the antimeridian stays in one piece, with longitudes past 180.
@@ -163,12 +130,6 @@ impl Projection {
         }
         Ok(turn)
     }
-}
-
-fn is_near(region: &proj_core::AreaOfUse, lon: f64, lat: f64) -> bool {
-    let width = region.east - region.west + if region.east < region.west { 360.0 } else { 0.0 };
-    (lon - region.west + REGION_MARGIN).rem_euclid(360.0) <= width + 2.0 * REGION_MARGIN
-        && (region.south - REGION_MARGIN..=region.north + REGION_MARGIN).contains(&lat)
 }
 
 fn whole_turns(degrees: f64) -> f64 {

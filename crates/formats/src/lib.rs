@@ -7,6 +7,7 @@
 mod area;
 mod crs;
 mod csvt;
+mod datum;
 mod description;
 mod export;
 mod formula;

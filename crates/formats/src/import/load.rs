@@ -61,7 +61,7 @@ pub(super) async fn load(
     Ok(report)
 }
 
-/// Refuses ids that only count the rows if the table has other rows under them, as it would from another file.
+/// Refuses ids that may only count the rows if the table has other rows under them, as it would from another file.
 pub(super) async fn check_unclaimed(table: &Table, plan: Arc<Plan>) -> Result<(), ImportError> {
     let ((mut batches, cutting), schema) = (batches(plan), table.schema());
     let id = schema.column(schema.primary_key()[0]);
@@ -74,7 +74,7 @@ pub(super) async fn check_unclaimed(table: &Table, plan: Arc<Plan>) -> Result<()
             };
             if stored.is_some_and(|stored| stored.fields().any(differs)) {
                 return Err(invalid!(
-                    "the features' ids only count them, and the table has another row under id {}. Nothing was stored. \
+                    "the features' ids may only count them, and the table has another row under id {}. Nothing was stored. \
                      Give --id id to replace such rows, or import each file into a new table with --no-id",
                     value_at(batch.array(id.id), id.data_type, row)
                 )

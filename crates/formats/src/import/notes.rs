@@ -78,6 +78,9 @@ pub(super) fn of_changes(layout: &Layout, survey: &Survey) -> Vec<String> {
                 format!("the apostrophe that keeps a text from being a formula was removed in {rows}")
             }
             Remark::NotANumber => format!("a float that is NaN became NULL in {rows}"),
+            Remark::Gaps => {
+                format!("vertices that lack the others' altitude or measure were given 0 in {rows}")
+            }
             Remark::Repaired => format!("repaired {}", counted(count, "invalid polygon")),
         };
         format!("{what}, first on {place}")

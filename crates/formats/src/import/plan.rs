@@ -27,7 +27,7 @@ pub(super) struct Plan {
     /// By which a new table is spread over the nodes.
     pub(super) positions: KeySample,
     pub(super) first_position: Option<Point>,
-    /// Whether the features' own ids were taken unasked, and are 1, 2, 3 and so on.
+    /// Whether the features' own ids were taken unasked, and may be numbers of rows.
     pub(super) ids_count_rows: bool,
     /// The report, if the load succeeds.
     pub(super) report: ImportReport,

@@ -24,7 +24,7 @@ pub(super) struct Survey {
     pub(super) columns: Vec<Seen>,
     /// The low half of each row's id key.
     pub(super) id_keys: IdKeys,
-    /// The column of the features' own ids, and whether some is not the number of its row.
+    /// The column of the features' own ids, and whether some cannot be the number of a row.
     pub(super) own_id: Option<usize>,
     pub(super) has_real_ids: bool,
     pub(super) positions: KeySample,
@@ -114,7 +114,7 @@ impl Survey {
                 self.content_hash = xxh3_64_with_seed(&layout.row_hash(row).to_le_bytes(), self.content_hash)
             }
         }
-        self.has_real_ids |= id_key != Some(self.rows.into());
+        self.has_real_ids |= id_key.is_some_and(|key| u32::try_from(key).is_err());
         self.own_id = row.own_id;
         for &remark in row.remarks.iter().chain(is_repaired.then_some(&Remark::Repaired)) {
             match self.remarks.iter_mut().find(|(own, ..)| *own == remark) {

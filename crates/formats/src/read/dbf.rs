@@ -78,7 +78,8 @@ impl Dbf {
     pub(super) fn set(&self, feature: &mut Features<'_, '_>, record: &[u8]) -> Result<(), InputError> {
         for (column, (place, letter)) in self.fields.iter().enumerate() {
             let bytes = &record[place.clone()];
-            let bytes = bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())].trim_ascii();
+            let bytes = &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())];
+            let bytes = if *letter == b'C' { bytes.trim_ascii_end() } else { bytes.trim_ascii() };
             match (letter, bytes) {
                 (_, []) | (b'N' | b'F', [b'*', ..]) | (b'D', b"0" | b"00000000") => {}
                 (b'L', [b'T' | b't' | b'Y' | b'y']) => feature.set(column, Kind::Scalar, "true"),

@@ -207,9 +207,14 @@ impl<'a, 'v> Features<'a, 'v> {
     #[inline]
     pub(super) fn set_float(&mut self, column: usize, number: impl zmij::Float) {
         match zmij::Buffer::new().format(number) {
-            "NaN" if self.remarks.contains(&Remark::NotANumber) => {}
-            "NaN" => self.remarks.push(Remark::NotANumber),
+            "NaN" => self.remark(Remark::NotANumber),
             text => self.set(column, Kind::Scalar, text),
+        }
+    }
+
+    pub(super) fn remark(&mut self, remark: Remark) {
+        if !self.remarks.contains(&remark) {
+            self.remarks.push(remark);
         }
     }
 

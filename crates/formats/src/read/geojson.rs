@@ -17,7 +17,7 @@ use serde_json::value::RawValue;
 use super::feature::Features;
 use super::input::Input;
 use super::json::{Cursor, cause};
-use super::{Header, Kind, RECORD_BYTES_MAX, Reader, too_large};
+use super::{Header, Kind, RECORD_BYTES_MAX, Reader, Remark, too_large};
 use crate::{crs, description};
 
 /// What comes before each feature in RFC 8142.
@@ -145,15 +145,37 @@ fn fill(feature: &mut Features<'_, '_>, json: &str) -> Result<(), InputError> {
         let column = feature.id_column()?;
         set(feature, column, id)?;
     }
-    let is_feature = object.kind.as_ref().is_none_or(|Text(kind)| kind.eq_ignore_ascii_case("Feature"));
+    let is_feature = match &object.kind {
+        Some(Text(kind)) if kind == "FeatureCollection" => {
+            return Err(invalid!("a FeatureCollection cannot follow a feature, or be one of them"));
+        }
+        Some(Text(kind)) => kind.eq_ignore_ascii_case("Feature"),
+        // A member that is null counts too.
+        None if object.geometry.is_some()
+            || ["\"geometry\"", "\"properties\""].iter().any(|key| json.contains(key)) =>
+        {
+            true
+        }
+        None => {
+            return Err(invalid!("expected a feature, but the object has no type, geometry or properties"));
+        }
+    };
     let Some(geometry) = object.geometry.as_deref().or((!is_feature).then_some(&object)) else {
         return feature.set_geometry(None);
     };
     [&object.crs, &geometry.crs].into_iter().try_for_each(|crs| declare(feature, crs))?;
-    let Text(kind) = geometry.kind.as_ref().ok_or_else(|| invalid!("the geometry has no type"))?;
-    let mut coordinates =
-        serde_json::Deserializer::from_str(geometry.coordinates.map_or("null", RawValue::get));
-    feature.set_geometry(Some(Sketch::from_coordinates(kind, &mut coordinates)?))
+    let Text(kind) = geometry.kind.as_ref().ok_or_else(|| {
+        invalid!("the geometry has no type; if this is Esri's JSON, convert it with `ogr2ogr`")
+    })?;
+    let coordinates = geometry.coordinates.map_or("null", RawValue::get);
+    let shape = Sketch::from_coordinates(kind, &mut serde_json::Deserializer::from_str(coordinates))?;
+    let extras = shape.has_extras().into_iter().filter(|&has| has).count();
+    // Lists in lists have one comma fewer than they have numbers.
+    let numbers = || coordinates.matches(',').count() + 1;
+    if extras > 0 && numbers() < (2 + extras) * shape.parts().iter().flatten().map(Vec::len).sum::<usize>() {
+        feature.remark(Remark::Gaps);
+    }
+    feature.set_geometry(Some(shape))
 }
 
 fn declare(feature: &Features<'_, '_>, crs: &Json) -> Result<(), InputError> {

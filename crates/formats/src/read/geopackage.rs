@@ -84,8 +84,11 @@ pub(super) fn open(
     header.notes.push(format!("the rows are those of layer {table:?}"));
     (header.has_geometries, header.crs) = (geometry.is_some(), crs);
 
-    let declared: Vec<(String, String, bool)> =
-        rows(&connection, "SELECT name, upper(type), pk FROM pragma_table_info(?)", [&table])?;
+    let declared: Vec<(String, String, bool)> = rows(
+        &connection,
+        "SELECT name, upper(type), pk FROM pragma_table_xinfo(?) WHERE hidden <> 1",
+        [&table],
+    )?;
     let role = |(name, kind, is_key): &(String, String, bool)| {
         if geometry.as_ref().is_some_and(|geometry| same_name(geometry, name)) {
             return Role::Geometry;

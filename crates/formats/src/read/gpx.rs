@@ -13,7 +13,7 @@ use quick_xml::{XmlVersion, escape};
 
 use super::feature::Features;
 use super::input::Input;
-use super::{Header, Kind, RECORD_BYTES_MAX, Reader, choose_layer, not_utf8, too_large};
+use super::{Header, Kind, RECORD_BYTES_MAX, Reader, Remark, choose_layer, not_utf8, too_large};
 
 /// Each layer, with the element of which it has a row.
 const LAYERS: [(&str, &[&str]); 6] = [
@@ -52,7 +52,8 @@ struct Element {
     bytes: usize,
     /// A point has one, of one vertex.
     segments: Vec<Vec<Vertex>>,
-    has_altitudes: bool,
+    /// How many of its points have one.
+    altitudes: usize,
     /// How many points it has, in its last segment and in all.
     points: [usize; 2],
     fault: Option<InputError>,
@@ -220,7 +221,8 @@ impl Element {
     fn extend(&mut self, point: Self) {
         let mut vertex = point.segments[0][0];
         if let Some(text) = point.field("ele") {
-            (vertex[2], self.has_altitudes) = (text.parse().unwrap_or(f64::NAN), true);
+            vertex[2] = text.parse().unwrap_or(f64::NAN);
+            self.altitudes += 1;
         }
         let fault = point.fault.map(|fault| invalid!("the point on line {}: {fault}", point.line));
         let is_full = self.points[1] > VERTICES_MAX;
@@ -239,8 +241,11 @@ impl Element {
     fn fill(self, feature: &mut Features<'_, '_>, kind: ninecell_geo::Kind) -> Result<(), InputError> {
         self.fields.iter().try_for_each(|(name, text)| set(feature, name, text))?;
         self.fault.map_or(Ok(()), Err)?;
+        if (1..self.points[1]).contains(&self.altitudes) {
+            feature.remark(Remark::Gaps);
+        }
         let parts = self.segments.into_iter().map(|segment| vec![segment]).collect();
-        feature.set_geometry(Some(Sketch::from_parts(kind, [self.has_altitudes, false], parts)))
+        feature.set_geometry(Some(Sketch::from_parts(kind, [self.altitudes > 0, false], parts)))
     }
 }
 

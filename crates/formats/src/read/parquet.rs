@@ -2,12 +2,15 @@
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
+use arrow_schema::{DataType as Arrow, Field, Schema, TimeUnit};
 use ninecell_geo::{Kind, Sketch};
 use ninecell_model::{DataType, InputError, invalid};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
-use parquet::basic::LogicalType;
+use parquet::arrow::parquet_to_arrow_schema;
+use parquet::basic::{LogicalType, Type};
+use parquet::schema::types::TypePtr;
 use serde_json::Value as Json;
 
 use super::feature::Features;
@@ -34,12 +37,15 @@ fn damaged(error: impl std::fmt::Display) -> InputError {
 pub(super) fn open(input: &Input, header: &mut Header) -> Result<Box<dyn Reader>, InputError> {
     // Without the writer's own Arrow schema, each of Parquet's types decodes in one way.
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let metadata = ArrowReaderMetadata::load(&input.file, options).map_err(damaged)?;
+    let metadata = ArrowReaderMetadata::load(&input.file, options.clone()).map_err(damaged)?;
+    let metadata = with_wide_instants(metadata, options)?;
     let pairs = metadata.metadata().file_metadata().key_value_metadata();
     let value = |key: &str| pairs?.iter().find(|pair| pair.key == key)?.value.as_deref();
     let geo: Json = serde_json::from_str(value("geo").unwrap_or("null")).map_err(damaged)?;
     let primary = geo["primary_column"].as_str();
     let about = &geo["columns"][primary.unwrap_or_default()];
+
+    let written = parquet_to_arrow_schema(metadata.parquet_schema(), pairs).ok();
 
     let (mut columns, mut geometry) = (Vec::new(), None);
     let types = metadata.parquet_schema().root_schema().get_fields();
@@ -74,12 +80,43 @@ pub(super) fn open(input: &Input, header: &mut Header) -> Result<Box<dyn Reader>
                 name,
                 Some(if logical == Some(&LogicalType::Json) { DataType::Json } else { data_type }),
             );
+            header.notes.extend(
+                written.as_ref().and_then(|own| unit_of_duration(own.field_with_name(name).ok()?)).map(
+                    |unit| {
+                        format!(
+                            "column {name:?} has durations, which are stored as counts of the unit {unit:?}"
+                        )
+                    },
+                ),
+            );
             columns.push((column, logical == Some(&LogicalType::Uuid)));
         }
     }
     header.has_geometries = geometry.is_some();
     value(description::KEY).inspect(|json| header.describe(json));
     Ok(Box::new(Parquet { metadata: metadata.clone(), columns, geometry }))
+}
+
+/// Spark's INT96 would decode as nanoseconds, which wrap around before 1677 and after 2262.
+fn with_wide_instants(
+    metadata: ArrowReaderMetadata,
+    options: ArrowReaderOptions,
+) -> Result<ArrowReaderMetadata, InputError> {
+    let types = metadata.parquet_schema().root_schema().get_fields();
+    let is_int96 = |stored: &TypePtr| stored.is_primitive() && stored.get_physical_type() == Type::INT96;
+    if !types.iter().any(is_int96) {
+        return Ok(metadata);
+    }
+    let fields = metadata.schema().fields().iter().zip(types).map(|(field, stored)| {
+        let wide = is_int96(stored).then_some(Arrow::Timestamp(TimeUnit::Microsecond, None));
+        Field::clone(field).with_data_type(wide.unwrap_or(field.data_type().clone()))
+    });
+    let options = options.with_schema(Schema::new(Vec::from_iter(fields)).into());
+    ArrowReaderMetadata::try_new(metadata.metadata().clone(), options).map_err(damaged)
+}
+
+fn unit_of_duration(field: &Field) -> Option<TimeUnit> {
+    if let &Arrow::Duration(unit) = field.data_type() { Some(unit) } else { None }
 }
 
 /// A system in PROJJSON, by its code if it has one.

@@ -53,6 +53,8 @@ pub(crate) enum Remark {
     Unguarded,
     /// A float that is NaN was taken as NULL.
     NotANumber,
+    /// Only some vertices have an altitude or a measure, and the others were given 0.
+    Gaps,
     Repaired,
 }
 

@@ -103,7 +103,8 @@ impl Reader for Shapefile {
             if !Dbf::is_deleted(&record) {
                 out.push(None, |feature| {
                     self.table.set(feature, &record)?;
-                    feature.set_geometry(sketch(&shape)?)
+                    let shape = sketch(&shape, feature)?;
+                    feature.set_geometry(shape)
                 })?;
             }
         }
@@ -115,7 +116,7 @@ impl Reader for Shapefile {
     }
 }
 
-fn sketch(record: &[u8]) -> Result<Option<Sketch>, InputError> {
+fn sketch(record: &[u8], feature: &mut Features<'_, '_>) -> Result<Option<Sketch>, InputError> {
     let shape = Shape::read_from(&mut Cursor::new(record), record.len() as i32);
     let flat = |own: &shapefile::Point| [own.x, own.y, 0.0, f64::MIN];
     let measured = |own: &shapefile::PointM| [own.x, own.y, 0.0, own.m];
@@ -147,6 +148,9 @@ fn sketch(record: &[u8]) -> Result<Option<Sketch>, InputError> {
         };
     let is_measured = |vertex: &Vertex| vertex[3] > MEASURE_MIN;
     let has_extras = [has_altitudes, paths.iter().flatten().any(is_measured)];
+    if has_extras[1] && !paths.iter().flatten().all(is_measured) {
+        feature.remark(super::Remark::Gaps);
+    }
     paths.iter_mut().flatten().filter(|vertex| !is_measured(vertex)).for_each(|vertex| vertex[3] = 0.0);
     Ok(Some(match kind {
         Kind::Polygon => Sketch::from_rings(has_extras, paths),

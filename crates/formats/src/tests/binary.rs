@@ -91,7 +91,8 @@ pub(super) fn geopackage(folder: &Path) -> PathBuf {
         ALTER TABLE gpkg_contents RENAME column2 TO data_type;
         CREATE TABLE gpkg_geometry_columns (table_name, column_name, srs_id);
         INSERT INTO gpkg_geometry_columns VALUES ('a "b', 'g', 0), ('endless', 'g', 0);
-        CREATE TABLE "a ""b" (fid INTEGER PRIMARY KEY, g POINT, open BOOLEAN, n INTEGER, odd REAL, zip TEXT(5));
+        CREATE TABLE "a ""b" (fid INTEGER PRIMARY KEY, g POINT, open BOOLEAN, n INTEGER, odd REAL, zip TEXT(5),
+            twice INTEGER AS (2 * fid));
         INSERT INTO "a ""b" VALUES (1, {point}, 1, 5, 1.5, '501'), (2, {point}, 0, 5.5, 'n/a', '');
         CREATE VIEW endless AS WITH RECURSIVE r(g) AS (SELECT {point} UNION ALL SELECT g FROM r) SELECT g FROM r;"#
     );
@@ -111,9 +112,9 @@ fn a_geopackage_keeps_values_that_defy_their_column_and_runs_no_view() {
     let result = loaded(gzipped(&bytes), "layer=a\"b");
     let rows = result.rows();
     let expected = [
-        "lon:float|lat:float|fid:int|open:bool|n:float|odd:text|zip:text",
-        "1|2|1|true|5|1.5|501",
-        "1|2|2|false|5.5|n/a|",
+        "lon:float|lat:float|fid:int|open:bool|n:float|odd:text|zip:text|twice:int",
+        "1|2|1|true|5|1.5|501|2",
+        "1|2|2|false|5.5|n/a||4",
     ];
     assert!(rows.lines().map(|row| row.split_once('|').unwrap().1).eq(expected), "{rows}");
     result.assert_note("ids derive from the file's content");
@@ -123,13 +124,14 @@ fn a_geopackage_keeps_values_that_defy_their_column_and_runs_no_view() {
 #[test]
 fn plain_parquet_keeps_what_no_type_of_ours_would() {
     let floats = |values: [f64; 2]| Arc::new(Float64Array::from(values.to_vec())) as ArrayRef;
-    let columns: [(&str, ArrayRef); 8] = [
+    let columns: [(&str, ArrayRef); 9] = [
         ("id", Arc::new(StringArray::from(vec!["1", "2"]))),
         ("Latitude", floats([2.0, 0.1 + 0.2])),
         ("Longitude", floats([1.0, -180.0])),
         ("gap", floats([f64::NAN, 1e300])),
         ("big", Arc::new(UInt64Array::from(vec![1, u64::MAX]))),
         ("at", Arc::new(TimestampNanosecondArray::from(vec![1_000, 0]))),
+        ("wait", Arc::new(arrow_array::DurationMillisecondArray::from(vec![5, 6]))),
         ("fine", Arc::new(TimestampNanosecondArray::from(vec![1_000, 1]))),
         (
             "list",
@@ -140,11 +142,26 @@ fn plain_parquet_keeps_what_no_type_of_ours_would() {
     let mut writer = parquet::arrow::ArrowWriter::try_new(&mut bytes, batch.schema(), None).unwrap();
     writer.write(&batch).and_then(|()| writer.close()).unwrap();
     let result = loaded(&bytes, "");
-    let expected = "id:text|lon:float|lat:float|gap:float|big:text|at:timestamp|fine:text|list:json
-1|1|2|NULL|1|1970-01-01T00:00:00.000001Z|1970-01-01T00:00:00.000001Z|[1,null]
-2|-180|0.30000000000000004|1e300|18446744073709551615|1970-01-01T00:00:00Z|1970-01-01T00:00:00.000000001Z|NULL
+    let expected = "id:text|lon:float|lat:float|gap:float|big:text|at:timestamp|wait:int|fine:text|list:json
+1|1|2|NULL|1|1970-01-01T00:00:00.000001Z|5|1970-01-01T00:00:00.000001Z|[1,null]
+2|-180|0.30000000000000004|1e300|18446744073709551615|1970-01-01T00:00:00Z|6|1970-01-01T00:00:00.000000001Z|NULL
 ";
     assert_eq!(result.rows(), expected);
+    result.assert_note("counts of the unit Millisecond");
     result.assert_note("NaN became NULL in 1 row");
     assert_refused(&bytes[..bytes.len() - 9], "", "damaged or cut short");
+}
+
+#[test]
+fn an_instant_of_spark_keeps_its_century() {
+    let schema = parquet::schema::parser::parse_message_type("message m { required int96 at; }").unwrap();
+    let mut file =
+        parquet::file::writer::SerializedFileWriter::new(Vec::new(), schema.into(), Arc::default()).unwrap();
+    let mut group = file.next_row_group().unwrap();
+    let mut column = group.next_column().unwrap().unwrap();
+    // Nanoseconds of the day, and the Julian day.
+    let last_day = vec![0, 0, 5_373_484].into();
+    column.typed::<parquet::data_type::Int96Type>().write_batch(&[last_day], None, None).unwrap();
+    column.close().and_then(|()| group.close()).unwrap();
+    assert!(loaded(file.into_inner().unwrap(), "no-position").rows().ends_with("|9999-12-31T00:00:00Z\n"));
 }

@@ -247,3 +247,40 @@ fn gpx_gives_its_points_or_its_lines() {
     assert_refused(gpx.replace("</gpx>", ""), "", "cut short");
     assert_refused(format!("<gpx>{}", "<a>".repeat(1_000)), "", "nested over the limit");
 }
+
+/// The answers are PROJ's.
+#[test]
+fn each_position_takes_the_shift_of_its_own_region() {
+    let swiss = r#"PROJCS["LV03",GEOGCS["GCS_CH1903",DATUM["D_CH1903",SPHEROID["Bessel_1841",6377397.155,299.1528128]],PRIMEM["Greenwich",0.0],UNIT["Degree",0.0174532925199433]],PROJECTION["Hotine_Oblique_Mercator_Azimuth_Center"],PARAMETER["False_Easting",600000.0],PARAMETER["False_Northing",200000.0],PARAMETER["Scale_Factor",1.0],PARAMETER["Azimuth",90.0],PARAMETER["Longitude_Of_Center",7.43958333333333],PARAMETER["Latitude_Of_Center",46.9524055555556],UNIT["Meter",1.0]]"#;
+    for (crs, given, expected) in [
+        ("EPSG:21781", "660912,186259", &[8.236917, 46.824696][..]),
+        (swiss, "660912,186259", &[8.236917, 46.824696][..]),
+        ("EPSG:4230", "-3.7,40.4\n25,61", &[-3.701305, 40.398819, 24.999088, 60.999715][..]),
+        ("EPSG:4490", "116.4,39.9", &[116.400000, 39.900000][..]),
+        ("ESRI:102100", "1000000.0,6000000.0", &[8.983153, 47.353705][..]),
+    ] {
+        let result = loaded(format!("x,y\n{given}\n"), &format!("crs={crs}"));
+        let rows = result.rows();
+        let degrees = rows.lines().skip(1).flat_map(|row| row.split('|').skip(1).take(2));
+        let degrees = Vec::from_iter(degrees.map(|own| own.parse::<f64>().unwrap()));
+        assert_eq!(degrees.len(), expected.len());
+        assert!(degrees.iter().zip(expected).all(|(own, other)| (own - other).abs() < 2e-5), "{crs}: {rows}");
+    }
+    loaded("x,y\n-12,52\n", "crs=EPSG:4277").assert_note("may be hundreds of metres off");
+}
+
+#[test]
+fn a_vertex_without_an_altitude_is_reported() {
+    let note = "altitude or measure were given 0 in 1 row";
+    let line = |last: &str| format!(r#"{{"type":"LineString","coordinates":[[1,2,3],[4,5{last}]]}}"#);
+    loaded(line("") + "\n" + &line(",0"), "").assert_note(note);
+    let points = r#"<rtept lat="1" lon="2"><ele>3</ele></rtept><rtept lat="4" lon="5"/>"#;
+    loaded(format!("<gpx><rte>{points}</rte></gpx>"), "layer=routes").assert_note(note);
+}
+
+#[test]
+fn a_line_that_is_no_feature_is_a_bad_row() {
+    let first = r#"{"type":"LineString","coordinates":[[1,2],[3,4]]}"#;
+    assert_refused(format!("{first}\n{{\"error\":429}}"), "", "no type, geometry or properties");
+    assert_refused(format!(r#"{first} {{"type":"FeatureCollection","features":[]}}"#), "", "cannot follow");
+}
