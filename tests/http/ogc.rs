@@ -127,6 +127,7 @@ async fn gdal_lists_filters_and_pages_through_the_cities() {
     for (options, least) in [
         ("", 234_908),
         ("-where `country = 'NA' AND population > 1000`", 10),
+        ("-where `name ILIKE 'ber%' AND NOT (population < 1e4 OR country IN ('DE', 'FR'))`", 50),
         ("-spat 5 47 15 55 -where `name LIKE 'B%'`", 500),
     ] {
         let rows = |source: &str| {

@@ -76,6 +76,7 @@ async fn described(call: &Call, table: &Table) -> Result<Json> {
         link("self", JSON, call.url(&["collections", table.name()])),
         link("items", GEOJSON, url("items")),
         link("http://www.opengis.net/def/rel/ogc/1.0/queryables", SCHEMA, url("queryables")),
+        link("queryables", JSON, url("queryables") + "?f=json"),
         link("http://www.opengis.net/def/rel/ogc/1.0/schema", SCHEMA, url("schema")),
         link("describedby", SCHEMA, url("schema")),
     ];
@@ -125,7 +126,7 @@ async fn properties(call: &Call, resource: &str, is_wanted: fn(&Column) -> bool)
             .entry(name)
             .or_insert(json!({"format": format!("geometry-{kind}"), "x-ogc-role": "primary-geometry"}));
     }
-    let json = json!({
+    let mut json = json!({
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "$id": call.url(&["collections", table.name(), resource]),
         "type": "object",
@@ -133,7 +134,15 @@ async fn properties(call: &Call, resource: &str, is_wanted: fn(&Column) -> bool)
         "properties": properties,
         "additionalProperties": resource == "schema",
     });
-    Ok(reply::typed(SCHEMA, json.to_string()))
+    if resource == "queryables" {
+        // GDAL pushes filters only on those in this list, which a draft of the standard had. It quotes no name.
+        let plain = properties.keys().filter(|name| name.chars().all(|c| c.is_alphanumeric() || c == '_'));
+        json["queryables"] = plain
+            .filter(|name| name.starts_with(char::is_alphabetic))
+            .map(|name| json!({"id": name}))
+            .collect();
+    }
+    Ok(reply::typed(if call.text("f").is_some() { JSON } else { SCHEMA }, json.to_string()))
 }
 
 pub(crate) async fn items(mut call: Call) -> Result {

@@ -57,5 +57,5 @@ parameters! {
     FILTER_LANG "filter-lang" r#"{"type":"string","enum":["cql2-text","cql-text"],"default":"cql2-text"}"#, "The language of the filter.";
     FILTER_CRS "filter-crs" r#"{"type":"string","enum":["http://www.opengis.net/def/crs/OGC/1.3/CRS84"]}"#, "The system of the filter's geometries.";
     CURSOR "cursor" TEXT, "Where the page begins, from the link to it.";
-    F "f" r#"{"type":"string","enum":["json","geojson"]}"#, "Changes nothing, as each resource has one format.";
+    F "f" r#"{"type":"string","enum":["json","geojson"]}"#, "Each resource has one format. This only gives a schema the media type of plain JSON.";
 }

@@ -4,7 +4,7 @@
 //! is wrong with the rest, the parser of SQL finds. Every name and text is quoted anew, so none can become SQL.
 
 use ninecell_model::limits::SQL_BYTES_MAX;
-use ninecell_model::{InputError, Schema, invalid};
+use ninecell_model::{DataType, InputError, Schema, invalid};
 
 const NESTING_MAX: usize = 32;
 const KEYWORDS: [&str; 11] =
@@ -93,6 +93,13 @@ impl<'a> Reader<'a> {
         let mut pieces = Vec::new();
         while let Some(next) = self.peek().filter(|next| !matches!(next, ',' | ')')) {
             pieces.push(self.piece(next)?);
+            // GDAL writes a day as '2024-01-31T'.
+            if let [.., Operand::Sql(name), _, Operand::Text(day)] = &mut pieces[..]
+                && day.ends_with('T')
+                && self.is_time(name)
+            {
+                day.pop();
+            }
         }
         match pieces.len() {
             0 => Err(self.unexpected()),
@@ -106,11 +113,14 @@ impl<'a> Reader<'a> {
             '(' => format!("({})", joined(self.list()?, ", ")?),
             '\'' => return self.text('\'').map(Operand::Text),
             '"' => self.text('"').map(|name| self.property(&name))?,
-            // GDAL writes an instant bare, as the drafts of CQL did.
+            // Older releases of GDAL write an instant bare, as the drafts of CQL did.
             '0'..='9' if matches!(self.rest.as_bytes(), [_, _, _, _, b'-', _, _, b'-', _, _, b'T', ..]) => {
                 format!(
                     "TIMESTAMP {}",
-                    quoted(self.take(|c| c.is_ascii_digit() || "-:.TZ".contains(c)), '\'')
+                    quoted(
+                        self.take(|c| c.is_ascii_digit() || "-:.TZ".contains(c)).trim_end_matches('T'),
+                        '\''
+                    )
                 )
             }
             '0'..='9' | '.' => {
@@ -156,6 +166,11 @@ impl<'a> Reader<'a> {
         } else {
             Ok(Operand::Sql(self.property(word)))
         }
+    }
+
+    fn is_time(&self, quoted: &str) -> bool {
+        let column = self.schema.find(quoted.trim_matches('"')).map(|own| own.data_type);
+        matches!(column, Ok(DataType::Date | DataType::Timestamp))
     }
 
     fn property(&self, name: &str) -> String {
