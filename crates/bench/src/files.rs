@@ -1,7 +1,7 @@
 //! Imports of each format, beside ogr2ogr into PostGIS, and exports.
 //!
-//! GDAL makes every file from one generated CSV, so none is of our own writing. Both sides end with the rows on
-//! disk and indexed, and must count the same rows, in all and in a box.
+//! GDAL and gzip make every file from one generated CSV, so none is of our own writing. Both sides end with the
+//! rows on disk and indexed, and must count the same rows, in all and in a box.
 
 use std::f64::consts::TAU;
 use std::fs::File;
@@ -28,7 +28,7 @@ const CSV_OPTIONS: &str =
 /// Each format: its title, its file, how GDAL writes that, what it reads of it, and whether it has polygons too.
 const FORMATS: [(&str, &str, &str, &str, bool); 11] = [
     ("CSV", "in.csv", "", CSV_OPTIONS, true),
-    ("CSV in gzip", "/vsigzip/in.csv.gz", "-f CSV -lco GEOMETRY=AS_WKT", CSV_OPTIONS, false),
+    ("CSV in gzip", "/vsigzip/in.csv.gz", "", CSV_OPTIONS, false),
     ("GeoJSON", "in.geojson", "", "", true),
     ("GeoJSON lines", "in.geojsonl", "", "", true),
     ("Parquet", "plain.parquet", "", "-oo GEOM_POSSIBLE_NAMES=wkt", false),
@@ -79,6 +79,11 @@ pub async fn run(options: &Options, folder: &Path) -> Result<String> {
             eprintln!("{title}: {what}");
             match file {
                 "in.csv" => {}
+                "/vsigzip/in.csv.gz" => {
+                    let mut command = Command::new("gzip");
+                    command.args(["-1", "--keep", "in.csv"]).current_dir(&files);
+                    process::output_interruptibly(command).await?;
+                }
                 "plain.parquet" => {
                     let mut command = ogr2ogr(format!("{file} source.arrow -nlt NONE -sql"));
                     command.arg("SELECT *, OGR_GEOM_WKT AS wkt FROM source");
