@@ -8,7 +8,7 @@ use ninecell_store::{Compaction, Effort, Position, RowSet};
 
 use crate::NodeError;
 use crate::merge::Merging;
-use crate::pace::blocking;
+use crate::pace::{blocking, to_the_end};
 use crate::state::{Book, Members, Saved, State, View};
 
 /// A replica as of one log position, with all its rows in files. It is also a Raft snapshot.
@@ -34,6 +34,10 @@ impl Checkpoint {
 /// Writes the fresh rows to a file, merged with as many older ones as `effort` allows, and then a manifest.
 /// Writes go on meanwhile.
 pub(crate) async fn save(state: &Arc<State>, effort: Effort) -> Result<(), NodeError> {
+    to_the_end(compact(state.clone(), effort)).await
+}
+
+async fn compact(state: Arc<State>, effort: Effort) -> Result<(), NodeError> {
     let _saving = state.saving.lock().await;
     if state.is_retired() {
         return Ok(());

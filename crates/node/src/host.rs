@@ -24,7 +24,7 @@ use tokio::sync::{Mutex, SetOnce};
 use crate::budget::Budget;
 use crate::census::Census;
 use crate::metrics::Metrics;
-use crate::pace::blocking;
+use crate::pace::{blocking, to_the_end};
 use crate::protocol::Address;
 use crate::raft::{LEASE, durably};
 use crate::rebuild::Rebuilds;
@@ -237,12 +237,17 @@ impl Host {
 
     /// Saves the registry if it has changed. On a full disk, a later call does.
     pub(crate) async fn save_registry(self: &Arc<Self>) {
-        let mut saved = self.saved_registry.lock().await;
-        let (host, registry) = (self.clone(), self.registry());
-        let generation = registry.generation;
-        if generation > *saved && blocking(move || host.store.note(REGISTRY_NAME, &registry)).await.is_ok() {
-            *saved = generation;
-        }
+        let host = self.clone();
+        to_the_end(async move {
+            let mut saved = host.saved_registry.lock().await;
+            let (own, registry) = (host.clone(), host.registry());
+            let generation = registry.generation;
+            if generation > *saved && blocking(move || own.store.note(REGISTRY_NAME, &registry)).await.is_ok()
+            {
+                *saved = generation;
+            }
+        })
+        .await;
     }
 
     pub(crate) fn roster(&self) -> Arc<Roster> {
@@ -267,7 +272,11 @@ impl Host {
     }
 
     /// Makes and starts a replica, unless its region has one here, even one that is lost, or had this one.
-    pub(crate) async fn create(self: &Arc<Self>, saved: Saved, mut rows: RowSet) -> Result<(), NodeError> {
+    pub(crate) async fn create(self: &Arc<Self>, saved: Saved, rows: RowSet) -> Result<(), NodeError> {
+        to_the_end(self.clone().create_unless_known(saved, rows)).await
+    }
+
+    async fn create_unless_known(self: Arc<Self>, saved: Saved, mut rows: RowSet) -> Result<(), NodeError> {
         let tombstones = self.creating.lock().await;
         let is_lost = self.rebuilds.lost.lock().contains_key(&saved.region.id);
         let removed = tombstones.get(&saved.region.id).map(|&(_, replica)| replica);
@@ -309,19 +318,22 @@ impl Host {
     }
 
     async fn bury(self: &Arc<Self>, replica: Address, table: TableId) -> Result<(), NodeError> {
-        let (mut tombstones, roster) = (self.creating.lock().await, self.roster());
-        tombstones.retain(|_, (table, _)| roster.check_exists(*table).is_ok());
-        tombstones.insert(replica.region, (table, replica.replica));
-        let (host, copy) = (self.clone(), tombstones.clone());
-        let noted = blocking(move || host.store.note(TOMBSTONES_NAME, &copy)).await;
-        noted.map_err(|error| self.failure.raise_unless_full(error))
+        let host = self.clone();
+        to_the_end(async move {
+            let (mut tombstones, roster) = (host.creating.lock().await, host.roster());
+            tombstones.retain(|_, (table, _)| roster.check_exists(*table).is_ok());
+            tombstones.insert(replica.region, (table, replica.replica));
+            let (own, copy) = (host.clone(), tombstones.clone());
+            let noted = blocking(move || own.store.note(TOMBSTONES_NAME, &copy)).await;
+            noted.map_err(|error| host.failure.raise_unless_full(error))
+        })
+        .await
     }
 
     /// Stops a replica and removes all that it has. It is listed until then, so that none is made in its place.
     pub(crate) async fn destroy(self: &Arc<Self>, replica: Arc<Replica>) -> Result<(), NodeError> {
         let host = self.clone();
-        // A task of its own finishes even if the caller is cancelled.
-        let task = tokio::spawn(async move {
+        to_the_end(async move {
             if !replica.state.retire().await {
                 return Ok(());
             }
@@ -343,8 +355,8 @@ impl Host {
             host.replicas.write().remove(&region);
             tracing::info!("region {region} was removed");
             Ok(())
-        });
-        task.await.unwrap_or(Ok(()))
+        })
+        .await
     }
 
     /// Removes the log of a replica that is marked as dropped, and then the mark.

@@ -28,7 +28,17 @@ pub(crate) fn briefly<T>(
 
 /// Does `work` on a thread that may block.
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+    joined(tokio::task::spawn_blocking(work)).await
+}
+
+/// Finishes `work` even if the caller is cancelled, as a request is when its sender gives up. Work that holds a
+/// lock while another thread writes a file needs this, or the lock would be let go with the file half written.
+pub(crate) async fn to_the_end<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    joined(tokio::spawn(work)).await
+}
+
+async fn joined<T>(task: tokio::task::JoinHandle<T>) -> T {
+    match task.await.map_err(|error| error.try_into_panic()) {
         Ok(done) => done,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and will drop this task too.

@@ -25,7 +25,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::checkpoint::Checkpoint;
 use crate::host::Host;
-use crate::pace::blocking;
+use crate::pace::{blocking, to_the_end};
 use crate::protocol::{Lend, Restore};
 use crate::snapshot;
 use crate::state::Saved;
@@ -150,7 +150,12 @@ pub(crate) async fn lend(host: &Host, Lend { region, to, through }: Lend) -> Res
     host.router.ask_in(Lane::Bulk, to, &Restore { from: host.id, manifest }).await
 }
 
-pub(crate) async fn restore(host: &Arc<Host>, Restore { from, manifest }: Restore) -> Result<(), Refusal> {
+pub(crate) async fn restore(host: &Arc<Host>, call: Restore) -> Result<(), Refusal> {
+    let host = host.clone();
+    to_the_end(async move { replace(&host, call).await }).await
+}
+
+async fn replace(host: &Arc<Host>, Restore { from, manifest }: Restore) -> Result<(), Refusal> {
     let _restoring = host.rebuilds.restoring.lock().await;
     let saved: Saved = codec::decode(&manifest.state)?;
     let region = saved.region.id;

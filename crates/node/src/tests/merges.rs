@@ -1,6 +1,7 @@
 //! What a merge must carry over, and what must not come back after one.
 
-use ninecell_client::{DataType, Schema};
+use futures_util::FutureExt;
+use ninecell_client::{DataType, Point, Row, Schema};
 use ninecell_model::wire::{RequestId, Verdict};
 use ninecell_model::{Key, Span, Time, Value};
 use ninecell_store::RowSet;
@@ -30,6 +31,29 @@ async fn no_late_message_or_replayed_split_revives_a_removed_replica_even_after_
         .await
         .unwrap();
     assert!(host.replica(right.id).is_err() && host.damaged().is_empty());
+    trial.node.stop().await;
+}
+
+/// A merge asks each replica to save, and gives up on all of them when one is slow.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_save_whose_caller_gives_up_is_finished_before_the_next_begins() {
+    let trial = Trial::start(&founded()).await.unwrap();
+    let table =
+        trial.client.create_table("t", Schema::points(("id", DataType::Int), []).unwrap()).await.unwrap();
+    let replica = trial.node.host.replica(table.regions().await.unwrap()[0].region.id).unwrap();
+    for id in 0..20 {
+        table.put(Row::new(id, Point::new(1.0, 2.0).unwrap())).await.unwrap();
+        let applied = replica.applied();
+        drop(replica.flush().now_or_never());
+        let saved = async {
+            while replica.state.checkpoint.read().applied < applied {
+                tokio::task::yield_now().await;
+            }
+        };
+        tokio::time::timeout(std::time::Duration::from_secs(30), saved).await.unwrap();
+        let _saving = replica.state.saving.lock().await;
+        assert_eq!(replica.state.view().rows.fresh_bytes(), 0);
+    }
     trial.node.stop().await;
 }
 
