@@ -71,8 +71,9 @@ pub async fn run(options: &Options, folder: &Path) -> Result<String> {
         };
         let what = format!("{} {}", grouped(rows), if are_polygons { "polygons" } else { "points" });
         generate(&files.path().join("in.csv"), rows, are_polygons)?;
-        process::output_interruptibly(ogr2ogr(format!("source.arrow in.csv {CSV_OPTIONS} -a_srs EPSG:4326")))
-            .await?;
+        let kind = if are_polygons { "POLYGON" } else { "POINT" };
+        let source = format!("source.arrow in.csv {CSV_OPTIONS} -a_srs EPSG:4326 -nlt {kind}");
+        process::output_interruptibly(ogr2ogr(source)).await?;
         for (title, file, writing, reading, _) in
             FORMATS.into_iter().filter(|format| format.4 || !are_polygons)
         {
