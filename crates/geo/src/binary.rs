@@ -40,6 +40,7 @@ impl Sketch {
     /// Appends its ISO WKB, in little-endian order.
     pub fn write_wkb(&self, out: &mut Vec<u8>) {
         let extras = 1_000 * usize::from(self.has_extras[0]) + 2_000 * usize::from(self.has_extras[1]);
+        out.reserve(16 + 16 * self.parts.iter().flatten().map(Vec::len).sum::<usize>());
         let count = |out: &mut Vec<u8>, count: usize| out.extend((count as u32).to_le_bytes());
         let head = |out: &mut Vec<u8>, kind: Kind| {
             out.push(1);

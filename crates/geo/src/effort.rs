@@ -9,6 +9,8 @@ use crate::GeoError;
 
 /// A step is about one comparison of two boxes, so these take some seconds.
 const STEPS_MAX: usize = 1 << 29;
+/// What is done about two edges that meet counts as so many.
+pub(crate) const MEETING_STEPS: usize = 16;
 
 /// The steps that a test has taken, if it is bounded.
 #[derive(Debug, Clone, Copy, Default)]

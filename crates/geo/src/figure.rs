@@ -14,12 +14,16 @@
 //! other box around 16 of the level below. Neighbours in a path are neighbours on the map, so a test of a large
 //! shape meets few of its edges, with nothing to prepare and nothing to cache. One leaf alone is not stored.
 
+mod form;
+
 use std::ops::Range;
 
 use geo::Coord;
+use smallvec::SmallVec;
 
+pub(crate) use self::form::encode;
 use crate::edge::Edge;
-use crate::effort::Effort;
+use crate::effort::{Effort, MEETING_STEPS};
 use crate::{Geometry, Kind, Point, Rect, Sketch};
 
 const FANOUT_BITS: u32 = 4;
@@ -67,6 +71,12 @@ fn width(vertices: usize, level: u32) -> usize {
     vertices.div_ceil(1 << (FANOUT_BITS * level))
 }
 
+/// How many boxes are stored.
+fn box_count(vertices: usize) -> usize {
+    let levels = if vertices > FANOUT { root_level(vertices) } else { 0 };
+    (1..=levels).map(|level| width(vertices, level)).sum()
+}
+
 fn root_level(vertices: usize) -> u32 {
     vertices.saturating_sub(1).checked_ilog2().map_or(1, |bits| 1 + bits / FANOUT_BITS)
 }
@@ -74,6 +84,12 @@ fn root_level(vertices: usize) -> u32 {
 #[inline]
 fn floats<const N: usize>(bytes: &[u8]) -> [f64; N] {
     std::array::from_fn(|place| f64::from_le_bytes(bytes.as_chunks().0[place]))
+}
+
+#[inline]
+fn rect(bytes: &[u8; 32]) -> Rect {
+    let [west, south, east, north] = floats(bytes);
+    Rect { west, south, east, north }
 }
 
 fn number(bytes: [u8; 4]) -> usize {
@@ -87,44 +103,6 @@ fn share(ends: &[[u8; 4]], place: usize) -> Range<usize> {
 
 fn take<'a, const N: usize>(bytes: &mut &'a [u8], count: usize) -> Option<&'a [[u8; N]]> {
     Some(bytes.split_off(..count.checked_mul(N)?)?.as_chunks().0)
-}
-
-/// Writes a sketch whose form was checked.
-pub(crate) fn encode(sketch: &Sketch) -> Geometry {
-    let paths = || sketch.parts.iter().flatten();
-    let flat: Vec<_> = paths().flatten().map(|&[x, y, ..]| Coord { x, y }).collect();
-    let mut levels = Vec::new();
-    if flat.len() > FANOUT {
-        let leaf = |first: usize| Rect::around(flat[first..].iter().take(FANOUT + 1).copied());
-        levels.push(Vec::from_iter((0..flat.len()).step_by(FANOUT).map(leaf)));
-    }
-    while let Some(below) = levels.last().filter(|below| below.len() > 1) {
-        levels.push(below.chunks(FANOUT).map(|few| Rect::union(few.iter().copied())).collect());
-    }
-
-    let mut bytes = Vec::with_capacity(22 + 19 * flat.len());
-    bytes.extend([sketch.kind as u8, u8::from(sketch.has_extras[0]) | u8::from(sketch.has_extras[1]) << 1]);
-    let put_count = |bytes: &mut Vec<u8>, count: usize| bytes.extend((count as u32).to_le_bytes());
-    [flat.len(), paths().count(), sketch.parts.len()]
-        .into_iter()
-        .for_each(|count| put_count(&mut bytes, count));
-    for &Rect { west, south, east, north } in levels.iter().rev().flatten() {
-        bytes.extend_from_slice([west, south, east, north].map(f64::to_le_bytes).as_flattened());
-    }
-    for vertex in &flat {
-        bytes.extend_from_slice([vertex.x, vertex.y].map(f64::to_le_bytes).as_flattened());
-    }
-    let mut put_end = |before: usize, length: usize| {
-        put_count(&mut bytes, before + length);
-        before + length
-    };
-    paths().map(Vec::len).fold(0, &mut put_end);
-    sketch.parts.iter().map(Vec::len).fold(0, put_end);
-    if sketch.has_extras != [false; 2] {
-        let extras = paths().flatten().flat_map(|vertex| sketch.extras_of(vertex));
-        bytes.extend(extras.flat_map(f64::to_le_bytes));
-    }
-    Geometry(bytes.into())
 }
 
 impl<'a> Figure<'a> {
@@ -141,29 +119,22 @@ impl<'a> Figure<'a> {
 
     /// Checks only that the bytes are as many as they should be.
     #[inline]
-    pub(crate) fn read(mut bytes: &'a [u8]) -> Option<Self> {
+    fn read(mut bytes: &'a [u8]) -> Option<Self> {
         let [kind, extras] = take(&mut bytes, 1)?[0];
         let counts = take(&mut bytes, 3)?;
         let [vertices, paths, parts] = [0, 1, 2].map(|place| number(counts[place]));
-        let levels = if vertices > FANOUT { root_level(vertices) } else { 0 };
-        Some(Self {
+        let figure = Self {
             kind: *Kind::ALL.get(usize::from(kind))?,
             has_extras: [extras & 1 != 0, extras & 2 != 0],
-            boxes: take(&mut bytes, (1..=levels).map(|level| width(vertices, level)).sum())?,
+            boxes: take(&mut bytes, box_count(vertices))?,
             vertices: take(&mut bytes, vertices)?,
             path_ends: take(&mut bytes, paths)?,
             part_ends: take(&mut bytes, parts)?,
             extras: take(&mut bytes, vertices * (extras & 3).count_ones() as usize)?,
             shift: 0.0,
             effort: Effort::default(),
-        })
-    }
-
-    /// Whether its paths and parts can be walked.
-    pub(crate) fn is_ordered(&self) -> bool {
-        let divides =
-            |ends: &[[u8; 4]], items: usize| ends.iter().copied().map(number).chain([items]).is_sorted();
-        divides(self.path_ends, self.len()) && divides(self.part_ends, self.path_ends.len())
+        };
+        (bytes.is_empty() && extras < 4).then_some(figure)
     }
 
     /// Lends `point` as a figure.
@@ -266,8 +237,7 @@ impl<'a> Figure<'a> {
 
     #[inline]
     fn stored_box(&self, place: usize) -> Rect {
-        let [west, south, east, north] = floats(&self.boxes[place]);
-        Rect { west, south, east, north }.shifted(self.shift)
+        rect(&self.boxes[place]).shifted(self.shift)
     }
 
     /// The places, in the level below, of what is in `node`.
@@ -310,32 +280,50 @@ impl<'a> Figure<'a> {
 
     /// Whether `test` holds for any edge of this figure and any of `other` that have a point in common.
     pub(crate) fn any_meeting(&self, other: &Figure<'_>, mut test: impl FnMut(Side, Side) -> bool) -> bool {
+        let mut test =
+            |a: Side, b: Side| a.edge.meets(&b.edge) && self.effort.allows(MEETING_STEPS) && test(a, b);
         let roots = self.root().zip(other.root());
-        roots.is_some_and(|(own, theirs)| self.search_pairs(&own, other, &theirs, &mut test))
+        roots.is_some_and(|(own, theirs)| self.search_pairs::<false>(&own, other, &theirs, &mut test))
     }
 
-    fn search_pairs(
+    /// Whether `test` holds for any edge and any later one whose bounds touch.
+    pub(crate) fn any_near_pair(&self, mut test: impl FnMut(Side, Side) -> bool) -> bool {
+        self.root().is_some_and(|root| self.search_pairs::<true>(&root, self, &root, &mut test))
+    }
+
+    /// Tests the edges whose bounds touch, and of one figure with itself `ONLY_LATER` ones.
+    fn search_pairs<const ONLY_LATER: bool>(
         &self,
         own: &Node,
         other: &Figure<'_>,
         theirs: &Node,
         test: &mut impl FnMut(Side, Side) -> bool,
     ) -> bool {
-        if !own.bounds.intersects(&theirs.bounds) || !self.effort.allows(FANOUT) {
+        let is_earlier = ONLY_LATER && own.level == theirs.level && own.place > theirs.place;
+        if is_earlier || !own.bounds.intersects(&theirs.bounds) || !self.effort.allows(FANOUT) {
             false
         } else if theirs.level > own.level {
-            other.children(theirs).any(|child| self.search_pairs(own, other, &child, test))
+            other.children(theirs).any(|child| self.search_pairs::<ONLY_LATER>(own, other, &child, test))
         } else if own.level > 1 {
-            self.children(own).any(|child| self.search_pairs(&child, other, theirs, test))
+            self.children(own).any(|child| self.search_pairs::<ONLY_LATER>(&child, other, theirs, test))
         } else {
-            let mut near = self.sides_in(own).filter(|side| side.edge.bounds().intersects(&theirs.bounds));
-            near.any(|a| {
+            let others = SmallVec::<_, FANOUT>::from_iter(other.sides_near(theirs, own.bounds));
+            let mut later = &others[..];
+            self.sides_near(own, theirs.bounds).any(|(a, bounds)| {
+                while ONLY_LATER && later.first().is_some_and(|(b, _)| b.vertex <= a.vertex) {
+                    later = &later[1..];
+                }
                 self.effort.allows(2 * FANOUT)
-                    && other
-                        .sides_in(theirs)
-                        .any(|b| a.edge.meets(&b.edge) && self.effort.allows(FANOUT) && test(a, b))
+                    && later.iter().any(|(b, near)| near.intersects(&bounds) && test(a, *b))
             })
         }
+    }
+
+    /// The edges of a leaf whose bounds touch `rect`, with those bounds.
+    #[inline]
+    fn sides_near(&self, leaf: &Node, rect: Rect) -> impl Iterator<Item = (Side, Rect)> + 'a {
+        let bounded = self.sides_in(leaf).map(|side| (side, side.edge.bounds()));
+        bounded.filter(move |(_, bounds)| bounds.intersects(&rect))
     }
 
     /// A copy that can be changed.

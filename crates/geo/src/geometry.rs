@@ -87,11 +87,7 @@ impl Geometry {
 
     /// Reads what [`as_bytes`](Self::as_bytes) gave, and refuses any other bytes.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, GeoError> {
-        let again = Figure::read(bytes).filter(Figure::is_ordered).map(|figure| figure.sketch().encoded());
-        again
-            .transpose()?
-            .filter(|again| *again.0 == *bytes)
-            .ok_or_else(|| GeoError("the bytes are not a geometry".into()))
+        Figure::checked(bytes).map(|_| Self::from_checked(bytes))
     }
 
     /// Copies bytes that [`from_bytes`](Self::from_bytes) has accepted before.

@@ -45,10 +45,11 @@ impl Rect {
 
     #[inline]
     pub(crate) fn intersects(&self, other: &Rect) -> bool {
-        self.west <= other.east
-            && other.west <= self.east
-            && self.south <= other.north
-            && other.south <= self.north
+        // Each comparison alone is too hard to predict for a branch.
+        (self.west <= other.east)
+            & (other.west <= self.east)
+            & (self.south <= other.north)
+            & (other.south <= self.north)
     }
 
     #[inline]

@@ -149,42 +149,22 @@ impl Sketch {
         }
     }
 
-    /// Checks the range of each vertex and the form of each path, but not how the paths lie. Members that
-    /// are empty are left out.
-    pub(crate) fn encoded(mut self) -> Result<Geometry, GeoError> {
-        let vertices: usize = self.parts.iter().flatten().map(Vec::len).sum();
-        if vertices > VERTICES_MAX {
-            return Err(GeoError(format!(
-                "the geometry has {vertices} vertices; the limit is {VERTICES_MAX}"
-            )));
-        }
-        for &[lon, lat, z, m] in self.parts.iter().flatten().flatten() {
-            check_vertex([lon, lat])?;
-            if !(z.is_finite() && m.is_finite()) {
-                return Err(self.kind.fault("an altitude or a measure is not finite", (lon, lat).into()));
-            }
-        }
+    /// The geometry, valid or not, if its vertices are in range and its paths well formed. Members that are empty are
+    /// left out.
+    #[doc(hidden)]
+    pub fn encoded(mut self) -> Result<Geometry, GeoError> {
+        check_size(self.parts.iter().flatten().map(Vec::len).sum())?;
         self.parts.retain(|paths| paths.iter().any(|path| !path.is_empty()));
         for paths in &mut self.parts {
-            let lacks_shell = paths[0].is_empty();
+            let lacks_shell = self.kind.has_area() && paths[0].is_empty();
             paths.retain(|path| !path.is_empty());
-            for (place, path) in paths.iter().enumerate() {
-                let fault = match self.kind.single() {
-                    Kind::Polygon if lacks_shell => "a hole has no outer ring",
-                    Kind::Polygon if !is_closed(path) => "a ring does not end where it begins",
-                    Kind::Polygon if path.len() < 4 => TOO_FEW_CORNERS,
-                    Kind::LineString if path.len() < 2 => TOO_FEW_ENDS,
-                    Kind::Point | Kind::LineString if place > 0 => "it has several paths",
-                    Kind::Point if path.len() > 1 => "it has several vertices",
-                    _ => continue,
-                };
-                return Err(self.kind.fault(fault, flat(&path[0])));
-            }
+            (!lacks_shell).ok_or_else(|| self.kind.fault("a hole has no outer ring", flat(&paths[0][0])))?;
         }
         if self.parts.len() > 1 {
             self.kind = self.kind.multiple();
         }
-        Ok(encode(&self))
+        let geometry = encode(&self);
+        geometry.figure().check_form().map(|()| geometry)
     }
 
     pub(crate) fn extras_of(&self, vertex: &Vertex) -> impl Iterator<Item = f64> {
@@ -219,9 +199,6 @@ impl Sketch {
     }
 }
 
-pub(crate) const TOO_FEW_CORNERS: &str = "a ring needs at least three corners";
-pub(crate) const TOO_FEW_ENDS: &str = "a line needs two different vertices";
-
 impl Kind {
     pub(crate) fn fault(self, reason: &str, Coord { x, y }: Coord) -> GeoError {
         let name = ["point", "line", "polygon"][self.dimension()];
@@ -245,6 +222,12 @@ pub(crate) fn no_collections() -> GeoError {
     GeoError("a geometry collection is not supported; give its points, lines and polygons separately".into())
 }
 
+pub(crate) fn check_size(vertices: usize) -> Result<(), GeoError> {
+    (vertices <= VERTICES_MAX)
+        .ok_or_else(|| GeoError(format!("the geometry has {vertices} vertices; the limit is {VERTICES_MAX}")))
+}
+
+#[inline]
 pub(crate) fn check_vertex([lon, lat]: [f64; 2]) -> Result<(), GeoError> {
     match (lon.abs(), lat.abs()) {
         (across, up) if across <= LON_MAX && up <= 90.0 + OVERSHOOT => Ok(()),

@@ -17,7 +17,7 @@ impl FromStr for Sketch {
     fn from_str(text: &str) -> Result<Self, GeoError> {
         let text = text.trim();
         if !text.starts_with('{') {
-            return read_wkt(&text.to_uppercase());
+            return read_wkt(&text.to_ascii_uppercase());
         }
         let json = serde_json::from_str(text)
             .map_err(|error| GeoError(format!("the GeoJSON is malformed: {error}")));
@@ -45,10 +45,11 @@ fn read_wkt(text: &str) -> Result<Sketch, GeoError> {
         )));
     }
     // The parser ignores whatever follows the first geometry.
-    let mut depth = 0;
-    let end = text.find(|c| {
-        depth += i64::from(c == '(') - i64::from(c == ')');
-        c == ')' && depth == 0
+    let mut depth = 0i64;
+    let end = memchr::memchr2_iter(b'(', b')', text.as_bytes()).find(|&place| {
+        let is_closing = text.as_bytes()[place] == b')';
+        depth += if is_closing { -1 } else { 1 };
+        is_closing && depth == 0
     });
     let empty = text.split('(').next().and_then(|head| head.find("EMPTY"));
     let end = empty.map(|start| start + "EMPT".len()).or(end);
@@ -101,11 +102,14 @@ impl Sketch {
         let name = json["type"].as_str();
         let name = name
             .ok_or_else(|| GeoError("the JSON is not GeoJSON: expected an object with a \"type\"".into()));
-        Self::from_coordinates(name?, &json["coordinates"])
+        Self::from_coordinates(name?, &json["coordinates"]).map(|(sketch, _)| sketch)
     }
 
-    /// The same, from the members `type` and `coordinates`.
-    pub fn from_coordinates<'de>(name: &str, given: impl Deserializer<'de>) -> Result<Self, GeoError> {
+    /// The same, from the members `type` and `coordinates`. It also tells whether any position got such a 0.
+    pub fn from_coordinates<'de>(
+        name: &str,
+        given: impl Deserializer<'de>,
+    ) -> Result<(Self, bool), GeoError> {
         const NAMES: [&str; 6] =
             ["Point", "LineString", "Polygon", "MultiPoint", "MultiLineString", "MultiPolygon"];
         let kind = match NAMES.iter().position(|known| known.eq_ignore_ascii_case(name)) {
@@ -142,10 +146,12 @@ impl Sketch {
             return Err(malformed(ODD_POSITION));
         }
         let has_extras = [2, 3].map(|extra| positions().any(|vertex| !vertex[extra].is_nan()));
+        let has_gaps =
+            (0..2).any(|extra| has_extras[extra] && positions().any(|vertex| vertex[2 + extra].is_nan()));
         let vertex = |Position(own)| own.map(|number| if number.is_nan() { 0.0 } else { number });
         let path = |path: Vec<Position>| path.into_iter().map(vertex).collect();
         let parts = parts.into_iter().map(|paths| paths.into_iter().map(path).collect()).collect();
-        Ok(Self { kind, has_extras, parts })
+        Ok((Self { kind, has_extras, parts }, has_gaps))
     }
 
     /// Writes the nested lists of vertices.

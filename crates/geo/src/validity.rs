@@ -3,15 +3,16 @@
 //! `geo` checks the same rules, but compares every edge with every other, and does not say where the fault is.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 
-use geo::Coord;
+use geo::{Coord, Orientation};
 
 use crate::edge::Edge;
-use crate::effort::Effort;
+use crate::effort::{Effort, MEETING_STEPS};
 use crate::fan::Contacts;
 use crate::figure::Side;
-use crate::sketch::{TOO_FEW_CORNERS, TOO_FEW_ENDS, Vertex, flat};
-use crate::{Figure, GeoError, Kind, Point};
+use crate::sketch::{Vertex, flat};
+use crate::{Figure, GeoError, Geometry, Kind, Point};
 
 /// What is wrong, and where.
 type Fault = (&'static str, Coord);
@@ -20,39 +21,51 @@ impl Figure<'_> {
     /// Checks that lines have a length, and that rings only ever touch, at single points that leave each polygon
     /// in one piece, and lie in each other as outer rings and holes do.
     pub fn check_validity(&self) -> Result<(), GeoError> {
-        let (kind, mut plain) = (self.kind(), self.sketch());
-        let (vertices_min, too_few) = match kind.single() {
+        let kind = self.kind();
+        let repeats =
+            |path: Range<usize>| path.skip(1).any(|next| self.vertex(next - 1) == self.vertex(next));
+        let is_lone = self.paths().nth(1).is_none();
+        let tidied = match kind.single() {
             Kind::Point => return Ok(()),
-            Kind::LineString => (2, TOO_FEW_ENDS),
-            _ => (4, TOO_FEW_CORNERS),
+            _ if is_lone && !self.paths().any(repeats) => None,
+            _ => Some(self.tidied()?),
         };
-        for path in plain.parts.iter_mut().flatten() {
-            path.dedup_by_key(|vertex| flat(vertex));
-            if path.len() < vertices_min {
-                return Err(kind.fault(too_few, flat(&path[0])));
-            }
-        }
         if !kind.has_area() {
             return Ok(());
         }
-        // Islands and holes come in any order, and the tree of boxes is good only if neighbours follow each other.
-        let place = |ring: &Vec<Vertex>| Point::wrapped(flat(&ring[0])).geohash();
-        plain.parts.iter_mut().for_each(|rings| rings[1..].sort_by_cached_key(place));
-        plain.parts.sort_by_cached_key(|rings| place(&rings[0]));
-        let plain = plain.encoded()?;
         let checked = Effort::bound(|effort| {
-            let rings = plain.figure().under(effort);
-            check_contacts(&rings, contacts(&rings)?).and_then(|()| check_nesting(&rings))
+            let rings = tidied.as_ref().map_or(*self, Geometry::figure).under(effort);
+            let contacts = contacts(&rings)?;
+            if is_lone {
+                Ok(())
+            } else {
+                check_contacts(&rings, contacts).and_then(|()| check_nesting(&rings))
+            }
         })?;
         checked.map_err(|(reason, place)| kind.fault(reason, place))
+    }
+
+    /// The same lines or rings, with no vertex twice in a row.
+    fn tidied(&self) -> Result<Geometry, GeoError> {
+        let mut plain = self.sketch();
+        plain.parts.iter_mut().flatten().for_each(|path| path.dedup_by_key(|vertex| flat(vertex)));
+        if plain.kind.has_area() {
+            // Islands and holes come in any order, and the tree of boxes is good only if neighbours follow each other.
+            let place = |ring: &Vec<Vertex>| Point::wrapped(flat(&ring[0])).geohash();
+            plain.parts.iter_mut().for_each(|rings| rings[1..].sort_by_cached_key(place));
+            plain.parts.sort_by_cached_key(|rings| place(&rings[0]));
+        }
+        plain.encoded()
     }
 }
 
 /// The points at which different rings touch.
 fn contacts(rings: &Figure<'_>) -> Result<Contacts, Fault> {
     let (mut contacts, mut fault) = (Contacts::default(), None);
-    rings.any_meeting(rings, |a: Side, b: Side| {
-        if a.vertex < b.vertex {
+    rings.any_near_pair(|a: Side, b: Side| {
+        // Neighbours meet at their corner alone, unless they lie on one line.
+        let is_corner = a.vertex + 1 == b.vertex && a.edge.side(b.edge.to) != Orientation::Collinear;
+        if !is_corner && a.edge.meets(&b.edge) && rings.effort.allows(MEETING_STEPS) {
             let mut shared = a.edge.contacts(b.edge);
             let are_neighbours = a.vertex + 1 == b.vertex || a.is_first && b.is_last;
             match shared.next() {

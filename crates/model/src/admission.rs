@@ -3,7 +3,7 @@
 use arrow_array::cast::AsArray;
 use arrow_array::types::Decimal128Type;
 use arrow_array::{Array, new_null_array};
-use ninecell_geo::{Geometry, Point};
+use ninecell_geo::{Figure, Point};
 
 use crate::limits::{ID_BYTES_MAX, ROW_BYTES_MAX, SHAPE_BYTES_MAX};
 use crate::{Batch, Column, ColumnId, DataType, Decimal, InputError, KeyPart, Schema, invalid};
@@ -97,16 +97,19 @@ impl Schema {
     pub fn check_shapes(rows: &Batch) -> Result<(), InputError> {
         let mut shapes =
             rows.columns().iter().filter_map(|(_, array)| array.as_binary_opt::<i32>()).flatten().flatten();
-        shapes.try_for_each(|bytes| Self::check_shape_size(&Geometry::from_bytes(bytes)?))
+        shapes.try_for_each(|bytes| {
+            Figure::checked(bytes)?;
+            Self::check_shape_size(bytes)
+        })
     }
 
-    /// Checks that a shape is small enough to be stored.
-    pub fn check_shape_size(shape: &Geometry) -> Result<(), InputError> {
-        match shape.as_bytes().len() {
+    /// Checks that the bytes of a shape are few enough to be stored.
+    pub fn check_shape_size(shape: &[u8]) -> Result<(), InputError> {
+        match shape.len() {
             ..=SHAPE_BYTES_MAX => Ok(()),
             bytes => Err(invalid!(
                 "the shape has {} vertices and takes {bytes} bytes; the limit is {SHAPE_BYTES_MAX} bytes",
-                shape.figure().len()
+                Figure::new(shape).len()
             )),
         }
     }

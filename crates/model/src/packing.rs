@@ -6,10 +6,13 @@
 //! integers = least:u64 width:u8 (value - least, in `width` bits each)
 //! floats   = places:u8 integers       as whole numbers of 10^-places, or as bits if places is 255
 //! strings  = lengths:integers compressed:u32 bytes     LZ4, unless `compressed` is 0
+//! shapes   = positions:integers rest:strings (longitudes:floats latitudes:floats)*
 //! ```
 //!
 //! Numbers are little-endian. Neighbouring rows have similar keys and positions, and most floats were once
 //! short decimals, so a value takes two or three bytes, and decodes in about a nanosecond.
+
+mod shapes;
 
 use std::sync::Arc;
 
@@ -42,6 +45,10 @@ const TEXT: u8 = 5;
 const BINARY: u8 = 6;
 const DATE: u8 = 7;
 const TIMESTAMP: u8 = 8;
+const SHAPES: u8 = 9;
+
+/// A column of strings or shapes with no more bytes than this is written as it is.
+const PLAIN_BYTES_MAX: usize = 2048;
 
 const RAW_FLOATS: u8 = u8::MAX;
 const POWERS_OF_TEN: [f64; 13] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12];
@@ -90,6 +97,10 @@ fn put_column(out: &mut Vec<u8>, array: &ArrayRef) {
         ArrowType::Utf8 => {
             header(&[TEXT]);
             put_strings(out, array.as_string::<i32>(), true);
+        }
+        ArrowType::Binary if let Some(positions) = shapes::positions(array.as_binary()) => {
+            header(&[SHAPES]);
+            shapes::put(out, array.as_binary(), &positions);
         }
         ArrowType::Binary => {
             header(&[BINARY]);
@@ -185,7 +196,7 @@ fn put_strings<T: ByteArrayType<Offset = i32>>(
     let offsets = array.value_offsets();
     put_integers(out, &array.offsets().lengths().collect::<Vec<_>>(), |length| length as u64);
     let plain = &array.value_data()[offsets[0] as usize..offsets[array.len()] as usize];
-    let compressed = (compress && plain.len() > 2048).then(|| lz4_flex::block::compress(plain));
+    let compressed = (compress && plain.len() > PLAIN_BYTES_MAX).then(|| lz4_flex::block::compress(plain));
     let compressed = compressed.filter(|compressed| compressed.len() < plain.len());
     out.extend((compressed.as_ref().map_or(0, Vec::len) as u32).to_le_bytes());
     out.extend_from_slice(compressed.as_deref().unwrap_or(plain));
@@ -254,8 +265,8 @@ impl<'a> Input<'a> {
                 let (offsets, bytes) = self.strings()?;
                 Arc::new(StringArray::try_new(offsets, bytes, nulls).map_err(malformed)?)
             }
-            BINARY => {
-                let (offsets, bytes) = self.strings()?;
+            BINARY | SHAPES => {
+                let (offsets, bytes) = if tag == SHAPES { self.shapes() } else { self.strings() }?;
                 Arc::new(BinaryArray::try_new(offsets, bytes, nulls).map_err(malformed)?)
             }
             DATE => Arc::new(Date32Array::new(self.integers(|days| unbiased(days) as i32)?.into(), nulls)),
@@ -265,22 +276,27 @@ impl<'a> Input<'a> {
     }
 
     fn integers<T>(&mut self, value: impl Fn(u64) -> T) -> Result<Vec<T>, Malformed> {
+        self.allow(self.rows * size_of::<T>())?;
+        Ok(self.some_integers(self.rows)?.map(value).collect())
+    }
+
+    #[inline]
+    fn some_integers(&mut self, count: usize) -> Result<impl Iterator<Item = u64> + use<'a>, Malformed> {
         let least = u64::from_le_bytes(self.fixed()?);
         let [width] = self.fixed()?;
         if width > 56 && width != 64 {
             return Err(malformed(format!("integers of {width} bits")));
         }
         let (mask, width) = (u64::MAX.unbounded_shr(64 - u32::from(width)), usize::from(width));
-        self.allow(self.rows * size_of::<T>())?;
         // What follows the values is masked off, and spares the last of them the slow path.
         let with_rest = self.bytes;
-        self.take((self.rows * width).div_ceil(8))?;
-        let word_at = |at: usize| match with_rest[at..].first_chunk() {
+        self.take((count * width).div_ceil(8))?;
+        let word_at = move |at: usize| match with_rest[at..].first_chunk() {
             Some(word) => u64::from_le_bytes(*word),
             None => with_rest[at..].iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
         };
-        let bits = (0..self.rows).map(|row| row * width);
-        Ok(bits.map(|bit| value(least.wrapping_add(word_at(bit / 8) >> (bit % 8) & mask))).collect())
+        let bits = (0..count).map(move |place| place * width);
+        Ok(bits.map(move |bit| least.wrapping_add(word_at(bit / 8) >> (bit % 8) & mask)))
     }
 
     fn bits(&mut self) -> Result<BooleanBuffer, Malformed> {
@@ -288,12 +304,20 @@ impl<'a> Input<'a> {
     }
 
     fn floats(&mut self) -> Result<Vec<f64>, Malformed> {
-        let [places] = self.fixed()?;
+        self.allow(self.rows * size_of::<f64>())?;
+        let mut floats = Vec::new();
+        self.some_floats(self.rows, &mut floats).map(|()| floats)
+    }
+
+    /// Appends so many to `out`.
+    fn some_floats(&mut self, count: usize, out: &mut Vec<f64>) -> Result<(), Malformed> {
+        let ([places], numbers) = (self.fixed()?, self.some_integers(count)?);
         match POWERS_OF_TEN.get(usize::from(places)) {
-            Some(power) => self.integers(|whole| unbiased(whole) as f64 / power),
-            None if places == RAW_FLOATS => self.integers(f64::from_bits),
-            None => Err(malformed(format!("floats of {places} places"))),
+            Some(power) => out.extend(numbers.map(|whole| unbiased(whole) as f64 / power)),
+            None if places == RAW_FLOATS => out.extend(numbers.map(f64::from_bits)),
+            None => return Err(malformed(format!("floats of {places} places"))),
         }
+        Ok(())
     }
 
     fn strings(&mut self) -> Result<(OffsetBuffer<i32>, Buffer), Malformed> {
@@ -305,6 +329,7 @@ impl<'a> Input<'a> {
             compressed if compressed * LZ4_RATIO_MAX < total => return Err(malformed("the text ends early")),
             compressed => lz4_flex::block::decompress(self.take(compressed)?, total).map_err(malformed)?,
         };
+        (bytes.len() == total).ok_or_else(|| malformed("the text ends early"))?;
         Ok((OffsetBuffer::from_lengths(lengths), Buffer::from_vec(bytes)))
     }
 }

@@ -64,7 +64,7 @@ impl Guess {
             _ => Text,
         };
         let had_a_type = self.data_type.replace(wider).is_some();
-        if wider == Text && (had_a_type || is_formatted_figure(field.text)) {
+        if wider == Text && (had_a_type || is_formatted_figure(field.text) || begins_as_instant(field.text)) {
             self.spoiler = Some((place, format!("{:.60}", field.text)));
         }
     }
@@ -107,6 +107,11 @@ impl Guess {
             _ => None,
         }
     }
+}
+
+/// One with nanoseconds does, for example, which no timestamp holds.
+fn begins_as_instant(text: &str) -> bool {
+    text.get(.."2024-01-31T12:00:00".len()).is_some_and(|start| DataType::Timestamp.parse(start).is_ok())
 }
 
 /// Whether `text` is like `1,250.75`, whose meaning depends on the country.

@@ -1,6 +1,6 @@
 //! What each of a file's columns is called in the table, and how its fields become values.
 
-use ninecell_client::{Geometry, Point};
+use ninecell_client::{Geometry, Point, Sketch};
 use ninecell_model::limits::ID_BYTES_MAX;
 use ninecell_model::{DataType, InputError, Schema, Value, invalid, same_name};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128};
@@ -235,25 +235,24 @@ impl Layout {
         })
     }
 
+    /// A shape in WGS 84, which may be invalid.
+    pub(super) fn sketch(&self, written: &Sketch) -> Result<Sketch, InputError> {
+        let mut sketch = written.clone();
+        self.projection.as_ref().map_or(Ok(()), |projection| projection.shape(&mut sketch)).map(|()| sketch)
+    }
+
     /// The row's shape, and whether it had to be repaired.
     pub(super) fn shape(&self, row: &Row<'_>) -> Result<(Option<Geometry>, bool), InputError> {
         let Some(written) = row.shape else { return Ok((None, false)) };
-        let sketch = || {
-            let mut sketch = written.clone();
-            self.projection
-                .as_ref()
-                .map_or(Ok(()), |projection| projection.shape(&mut sketch))
-                .map(|()| sketch)
-        };
-        let (shape, is_repaired) = match sketch()?.into_geometry() {
+        let (shape, is_repaired) = match self.sketch(written)?.into_geometry() {
             Ok(shape) => (shape, false),
-            Err(_) if self.options.repair => (sketch()?.repaired()?, true),
-            Err(fault) if sketch()?.repaired().is_ok() => {
+            Err(_) if self.options.repair => (self.sketch(written)?.repaired()?, true),
+            Err(fault) if self.sketch(written)?.repaired().is_ok() => {
                 return Err(invalid!("{fault}; --repair would mend it"));
             }
             Err(fault) => return Err(fault.into()),
         };
-        Schema::check_shape_size(&shape)?;
+        Schema::check_shape_size(shape.as_bytes())?;
         Ok((Some(shape), is_repaired))
     }
 

@@ -116,6 +116,7 @@ pub(super) fn cut(
         if batcher.rows == WRITE_ROWS_MAX || batcher.bytes > FULL_BYTES {
             let (full, bytes_read) =
                 (std::mem::replace(&mut batcher, Batcher::new(plan)), plan.source.bytes_read());
+            plan.source.check_unchanged()?;
             emit(full.finish(), bytes_read - std::mem::replace(&mut bytes_cut, bytes_read))?;
         }
         Ok(())
@@ -155,7 +156,11 @@ impl<'a> Batcher<'a> {
                 Origin::Lon => builder.push(&position.map(|point| point.lon()).into())?,
                 Origin::Lat => builder.push(&position.map(|point| point.lat()).into())?,
                 Origin::Shape => {
-                    let shape = Value::from(layout.shape(row)?.0);
+                    // Unless it is to be repaired, the survey has found it valid.
+                    let shape = Value::from(match row.shape {
+                        Some(written) if !layout.options.repair => Some(layout.sketch(written)?.encoded()?),
+                        _ => layout.shape(row)?.0,
+                    });
                     self.bytes += shape.heap_bytes();
                     builder.push(&shape)?;
                 }

@@ -80,9 +80,11 @@ impl DecimalMark {
             Some(_) => None,
         };
         let (fraction, exponent) = after_mark.map_or(("", rest), split_digits);
+        let is_lost =
+            |number: f64| number == 0.0 && whole.bytes().chain(fraction.bytes()).any(|digit| digit != b'0');
         if exponent.is_empty() {
             (!fraction.is_empty() && whole.len() <= 16).then_some(Numeral::Fraction)
-        } else if float(text).is_none() || !exponent.starts_with(['e', 'E']) {
+        } else if float(text).is_none_or(is_lost) || !exponent.starts_with(['e', 'E']) {
             None
         } else if after_mark.is_some() || exponent.contains(['-', '+']) {
             Some(Numeral::Fraction)

@@ -7,6 +7,7 @@ use ninecell_model::limits::{WRITE_BYTES_MAX, WRITE_ROWS_MAX};
 use ninecell_model::{Batch, DataType, Schema, Value, value_at};
 
 use super::*;
+use crate::tests::binary::{geopackage, shapefile};
 
 const CLEAN: &str = "id,lon,lat,name,fare\n1,10.5,59.25,Bø,2.5\n2,-73,40.125,\"a, \"\"b\"\"\",\n";
 const CLEAN_ROWS: &str = "id:int|lon:float|lat:float|name:text|fare:float\n\
@@ -155,6 +156,8 @@ fn a_type_is_inferred_only_if_it_loses_nothing() {
         ("1;NA", "text"),
         ("1.5;inf", "text"),
         ("1.5;1e999", "text"),
+        ("1.5;1e-400", "text"),
+        ("1.5;0.0e-400", "float"),
         ("1.5;-", "text"),
         ("+4722334455", "text"),
         ("9223372036854775808", "text"),
@@ -171,6 +174,7 @@ fn a_type_is_inferred_only_if_it_loses_nothing() {
     }
     loaded("lon,lat,v\n1,2,3\n1,2,NA\n", "").assert_note("\"v\" is text because of \"NA\" on line 3");
     loaded("lon,lat,v\n1,2,1 250\n", "").assert_note("is text because of \"1 250\" on line 2");
+    loaded("lon,lat,v\n1,2,2024-01-31T12:00:00.123456789Z\n", "").assert_note("is text because of \"2024-");
     loaded("id,lon,lat\n1.0,1,2\n", "").assert_note("the id is \"id\", of type text");
 }
 
@@ -269,6 +273,17 @@ fn a_file_that_changes_between_passes_is_not_loaded() {
     file.write_all(b"3,1,2,c,1\n").unwrap();
     let result = load::cut(&plan, |_, _| unreachable!());
     assert_eq!(result.unwrap_err().0, "the file changed during the import");
+
+    // These are opened by name for each pass, so one that is put in their place counts too.
+    let folder = tempfile::tempdir().unwrap();
+    let (shapes, layers) = (shapefile(folder.path(), [b"name"; 3]), geopackage(folder.path()));
+    let parts = ["shp", "shx", "DBF"].map(|extension| (&shapes, shapes.with_extension(extension), ""));
+    for (named, part, options) in parts.into_iter().chain([(&layers, layers.clone(), "layer=a\"b")]) {
+        let plan = self::plan(named, options, None).unwrap();
+        let longer = saved([std::fs::read(&part).unwrap(), vec![0]].concat());
+        std::fs::remove_file(&part).and_then(|()| std::fs::copy(&longer, &part)).unwrap();
+        assert!(load::cut(&plan, |_, _| unreachable!()).unwrap_err().0.contains("changed"), "{part:?}");
+    }
 }
 
 #[test]

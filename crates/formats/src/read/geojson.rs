@@ -56,7 +56,7 @@ impl Reader for GeoJson {
             let line = cursor.line;
             if !are_lines {
                 are_lines = !document(&mut cursor, out)?;
-            } else if !cursor.skip(b',')? {
+            } else if !cursor.skip(b',')? && !push_at_once(out, &mut cursor)? {
                 match cursor.value()? {
                     Ok(json) => push(out, line, json)?,
                     Err(fault) => {
@@ -81,8 +81,10 @@ fn document(cursor: &mut Cursor<impl Read>, out: &mut Features<'_, '_>) -> Resul
             "features" => {
                 is_collection = true;
                 cursor.each(*b"[]", |cursor| {
-                    cursor.peek()?;
-                    push(out, cursor.line, cursor.value()??).map(|()| true)
+                    if !push_at_once(out, cursor)? {
+                        push(out, cursor.line, cursor.value()??)?;
+                    }
+                    Ok(true)
                 })?;
             }
             "crs" => declare(out, &parse(cursor.value()??)?)?,
@@ -129,13 +131,34 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 struct Properties<'a>(Vec<(Text<'a>, &'a RawValue)>);
 
 fn push(out: &mut Features<'_, '_>, line: u64, json: &str) -> Result<(), InputError> {
-    out.push(Some(line), |feature| fill(feature, json).inspect_err(|_| feature.quote(json)))
+    // serde would also fill a struct from a list.
+    let is_object = json.starts_with('{').ok_or_else(|| invalid!("expected a feature, found {json:.30}"));
+    push_parsed(out, line, json, is_object.and_then(|()| parse(json)))
 }
 
-fn fill(feature: &mut Features<'_, '_>, json: &str) -> Result<(), InputError> {
-    // serde would also fill a struct from a list.
-    json.starts_with('{').ok_or_else(|| invalid!("expected a feature, found {json:.30}"))?;
-    let mut object: Object<'_> = parse(json)?;
+/// Passes the next feature without first looking for its end, unless it is at fault or not all in memory.
+fn push_at_once(out: &mut Features<'_, '_>, cursor: &mut Cursor<impl Read>) -> Result<bool, InputError> {
+    let is_object = cursor.peek()? == Some(b'{');
+    let mut objects = serde_json::Deserializer::from_slice(cursor.ahead()).into_iter::<Object<'_>>();
+    let Some(Ok(object)) = is_object.then(|| objects.next()).flatten() else { return Ok(false) };
+    let Ok(json) = str::from_utf8(&cursor.ahead()[..objects.byte_offset()]) else { return Ok(false) };
+    push_parsed(out, cursor.line, json, Ok(object))?;
+    cursor.pass(json.len());
+    Ok(true)
+}
+
+fn push_parsed(
+    out: &mut Features<'_, '_>,
+    line: u64,
+    json: &str,
+    object: Result<Object<'_>, InputError>,
+) -> Result<(), InputError> {
+    out.push(Some(line), |feature| {
+        object.and_then(|object| fill(feature, json, object)).inspect_err(|_| feature.quote(json))
+    })
+}
+
+fn fill(feature: &mut Features<'_, '_>, json: &str, mut object: Object<'_>) -> Result<(), InputError> {
     for (Text(name), value) in object.properties.take().unwrap_or_default().0 {
         let column = feature.column(&name)?;
         (!feature.is_set(column)).ok_or_else(|| invalid!("property {name:?} is given twice"))?;
@@ -168,11 +191,9 @@ fn fill(feature: &mut Features<'_, '_>, json: &str) -> Result<(), InputError> {
         invalid!("the geometry has no type; if this is Esri's JSON, convert it with `ogr2ogr`")
     })?;
     let coordinates = geometry.coordinates.map_or("null", RawValue::get);
-    let shape = Sketch::from_coordinates(kind, &mut serde_json::Deserializer::from_str(coordinates))?;
-    let extras = shape.has_extras().into_iter().filter(|&has| has).count();
-    // Lists in lists have one comma fewer than they have numbers.
-    let numbers = || coordinates.matches(',').count() + 1;
-    if extras > 0 && numbers() < (2 + extras) * shape.parts().iter().flatten().map(Vec::len).sum::<usize>() {
+    let (shape, has_gaps) =
+        Sketch::from_coordinates(kind, &mut serde_json::Deserializer::from_str(coordinates))?;
+    if has_gaps {
         feature.remark(Remark::Gaps);
     }
     feature.set_geometry(Some(shape))
@@ -186,6 +207,7 @@ fn set(feature: &mut Features<'_, '_>, column: usize, value: &RawValue) -> Resul
     let json = value.get();
     match json.as_bytes()[0] {
         b'n' => {}
+        b'"' if !json.contains('\\') => feature.set(column, Kind::String, &json[1..json.len() - 1]),
         b'"' => feature.set(column, Kind::String, &parse::<Text<'_>>(json)?.0),
         b'[' | b'{' => feature.write(column, Kind::Nested, |out| out.extend(without_spacing(json))),
         _ => feature.set(column, Kind::Scalar, json),

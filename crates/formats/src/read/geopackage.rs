@@ -65,10 +65,11 @@ fn rows<T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>>(
 }
 
 pub(super) fn open(
-    input: &Input,
+    input: &mut Input,
     layer: Option<&str>,
     header: &mut Header,
 ) -> Result<Box<dyn Reader>, InputError> {
+    input.watch(input.path.clone())?;
     let connection = connect(&input.path).map_err(unreadable)?;
     let mut layers: Vec<(String, Option<String>, Option<String>)> = rows(&connection, LAYERS, [])?;
     // QGIS keeps its styles in a table beside the features.

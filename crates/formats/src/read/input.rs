@@ -2,7 +2,7 @@
 //!
 //! A pipe and the member of an archive are copied to a temporary folder first. gzip is undone on each pass.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::{Path, PathBuf};
@@ -36,11 +36,16 @@ impl FromStr for Encoding {
     }
 }
 
+/// A file's size, and when it was last written.
+type Stamp = (u64, SystemTime);
+
 pub(super) struct Input {
     pub(super) path: PathBuf,
     pub(super) file: File,
     pub(super) encoding: Option<Encoding>,
-    stamp: (u64, SystemTime),
+    stamp: Stamp,
+    /// The files that each pass opens by their names.
+    watched: Vec<(PathBuf, Stamp)>,
     is_gzip: bool,
     /// How much of the file the current pass has read.
     done: AtomicU64,
@@ -67,7 +72,8 @@ impl Input {
         let mut magic = [0; 2];
         let is_gzip = file.read_exact_at(&mut magic, 0).is_ok() && magic == [0x1f, 0x8b];
         Ok(Self {
-            stamp: stamp(&file)?,
+            stamp: stamp(file.metadata())?,
+            watched: Vec::new(),
             path,
             file,
             encoding: None,
@@ -136,8 +142,16 @@ impl Input {
         self.done.store((self.size() as f64 * (row as f64 / rows as f64).min(1.0)) as u64, Ordering::Relaxed);
     }
 
+    /// From now on, what has this name must not change either.
+    pub(super) fn watch(&mut self, path: PathBuf) -> Result<(), InputError> {
+        stamp(path.metadata()).map(|stamp| self.watched.push((path, stamp)))
+    }
+
     pub(super) fn check_unchanged(&self) -> Result<(), InputError> {
-        (stamp(&self.file)? == self.stamp).ok_or_else(|| invalid!("the file changed during the import"))
+        let is_unchanged =
+            |(path, own): &(PathBuf, Stamp)| stamp(path.metadata()).is_ok_and(|now| now == *own);
+        (stamp(self.file.metadata())? == self.stamp && self.watched.iter().all(is_unchanged))
+            .ok_or_else(|| invalid!("the file changed during the import"))
     }
 }
 
@@ -173,6 +187,6 @@ fn temporary_folder() -> Result<TempDir, InputError> {
     folder.map_err(|error| invalid!("cannot make a temporary folder: {error}"))
 }
 
-fn stamp(file: &File) -> Result<(u64, SystemTime), InputError> {
-    file.metadata().and_then(|metadata| Ok((metadata.len(), metadata.modified()?))).map_err(unreadable)
+fn stamp(metadata: io::Result<Metadata>) -> Result<Stamp, InputError> {
+    metadata.and_then(|metadata| Ok((metadata.len(), metadata.modified()?))).map_err(unreadable)
 }

@@ -131,7 +131,12 @@ impl<R: Read> Cursor<R> {
         }
     }
 
-    fn pass(&mut self, length: usize) -> &[u8] {
+    /// What has been read and not passed.
+    pub(super) fn ahead(&self) -> &[u8] {
+        &self.window[self.start..]
+    }
+
+    pub(super) fn pass(&mut self, length: usize) -> &[u8] {
         let passed = &self.window[self.start..][..length];
         self.start += length;
         self.line += memchr_iter(b'\n', passed).count() as u64;

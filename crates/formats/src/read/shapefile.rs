@@ -26,7 +26,7 @@ struct Shapefile {
     table: Dbf,
 }
 
-pub(super) fn open(input: &Input, header: &mut Header) -> Result<Box<dyn Reader>, InputError> {
+pub(super) fn open(input: &mut Input, header: &mut Header) -> Result<Box<dyn Reader>, InputError> {
     let beside = |extension: &str| {
         let paths =
             [extension.to_owned(), extension.to_uppercase()].map(|own| input.path.with_extension(own));
@@ -54,7 +54,9 @@ pub(super) fn open(input: &Input, header: &mut Header) -> Result<Box<dyn Reader>
     let table = Dbf::open(File::open(&attributes).map_err(unreadable)?, encoding, header)?;
     (header.has_geometries, header.crs) = (true, text("prj")?.filter(|definition| !definition.is_empty()));
     header.notes.extend(header.crs.is_none().then(|| "no .prj file names the coordinate system".into()));
-    Ok(Box::new(Shapefile { shapes, index: beside("shx"), attributes, table }))
+    let index = beside("shx");
+    [&shapes, &attributes].into_iter().chain(&index).try_for_each(|path| input.watch(path.clone()))?;
+    Ok(Box::new(Shapefile { shapes, index, attributes, table }))
 }
 
 fn short_text(path: &Path) -> Result<String, InputError> {

@@ -63,11 +63,11 @@ impl Source {
         let other = |reader| Syntax::Other(reader);
         let syntax = match magic[..] {
             _ if magic.starts_with(b"SQLite format 3\0") => {
-                other(geopackage::open(&input, layer.take(), &mut header)?)
+                other(geopackage::open(&mut input, layer.take(), &mut header)?)
             }
             [b'P', b'A', b'R', b'1', ..] => other(parquet::open(&input, &mut header)?),
             [b'f', b'g', b'b', _, b'f', b'g', b'b', ..] => other(flatgeobuf::open(&input, &mut header)?),
-            [0, 0, 0x27, 0x0a, ..] => other(shapefile::open(&input, &mut header)?),
+            [0, 0, 0x27, 0x0a, ..] => other(shapefile::open(&mut input, &mut header)?),
             _ => Self::open_text(&input, options, &mut layer, &mut header, is_header)?,
         };
         if layer.is_some() {
@@ -156,7 +156,12 @@ impl Source {
             .scan(&mut |row| (visit(row) && rows.next().is_some()).ok_or_else(|| invalid!("it was enough")));
     }
 
-    /// Visits every row from the start. It fails if the file is no longer the one that was opened.
+    /// Fails if the file is no longer the one that was opened.
+    pub(crate) fn check_unchanged(&self) -> Result<(), InputError> {
+        self.input.check_unchanged()
+    }
+
+    /// Visits every row from the start, unless the file changes.
     pub(crate) fn scan(&self, visit: &mut Visit<'_>) -> Result<(), InputError> {
         self.input.check_unchanged()?;
         let mut decoded = |row: &Row<'_>| match self.input.encoding {

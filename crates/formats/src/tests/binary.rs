@@ -13,7 +13,7 @@ use crate::import::tests::{assert_refused, load_path, loaded};
 
 /// Three squares with these names, of which the second is deleted. The last has an island with a lake in its lake,
 /// and its rings are in no helpful order.
-pub(super) fn shapefile(folder: &Path, names: [&[u8]; 3]) -> PathBuf {
+pub(crate) fn shapefile(folder: &Path, names: [&[u8]; 3]) -> PathBuf {
     let square = |from: f64, to: f64| {
         [(from, from), (from, to), (to, to), (to, from)].map(|(x, y)| Point::new(x, y)).to_vec()
     };
@@ -80,7 +80,7 @@ fn a_shapefile_keeps_its_integers_its_holes_and_its_rows_in_step() {
     );
 }
 
-pub(super) fn geopackage(folder: &Path) -> PathBuf {
+pub(crate) fn geopackage(folder: &Path) -> PathBuf {
     let path = folder.join("layers.gpkg");
     let point = "x'47500001E61000000101000000000000000000F03F0000000000000040'";
     let script = format!(

@@ -1,6 +1,6 @@
 //! Each format, in and out, without a cluster. The tests of the whole product compare them with GDAL.
 
-mod binary;
+pub(crate) mod binary;
 mod round_trip;
 mod text;
 

@@ -4,6 +4,7 @@ use arrow_array::{
     ArrayRef, BinaryArray, Date32Array, Float64Array, Int64Array, TimestampMicrosecondArray, UInt64Array,
 };
 use fastrand::Rng;
+use ninecell_geo::{Kind, Sketch};
 
 use super::{TYPES, array, for_seeds, identical, values};
 use crate::{Batch, ColumnId, DataType, Packed, value_at};
@@ -18,6 +19,19 @@ fn alone(array: ArrayRef) -> Batch {
     Batch::new(array.len(), vec![(ColumnId(0), array)])
 }
 
+/// Lines of up to 60 vertices within a hundredth of a degree, with seven decimals, and some NULLs.
+fn lines(rng: &mut Rng, rows: usize) -> BinaryArray {
+    let line = |_| {
+        let corner = [rng.i32(..).rem_euclid(1_700_000_000), -rng.i32(0..800_000_000)];
+        let mut vertex = || corner.map(|own| f64::from(own + rng.i32(0..100_000)) / 1e7);
+        let vertices =
+            Vec::from_iter((0..2 + corner[0] % 59).map(|_| vertex()).map(|[x, y]| [x, y, 0.0, 0.0]));
+        let line = Sketch::from_parts(Kind::LineString, [false; 2], vec![vec![vertices]]).into_geometry();
+        (rng.u8(..10) > 0).then(|| line.unwrap().as_bytes().to_vec())
+    };
+    BinaryArray::from_iter((0..rows).map(line))
+}
+
 fn every_type(rng: &mut Rng, rows: usize) -> Batch {
     let columns =
         (0..).map(ColumnId).zip(TYPES.map(|data_type| array(data_type, &values(rng, data_type, rows))));
@@ -25,6 +39,7 @@ fn every_type(rng: &mut Rng, rows: usize) -> Batch {
     let tails = BinaryArray::from_iter_values((0..rows).map(|_| vec![rng.u8(..); rng.usize(..=longest)]));
     let heads = UInt64Array::from_iter_values((0..rows).map(|_| rng.u64(..)));
     Batch::new(rows, columns.collect())
+        .with(ColumnId(100), Arc::new(lines(rng, rows)))
         .with(ColumnId::HEAD, Arc::new(heads))
         .with(ColumnId::TAIL, Arc::new(tails))
 }
@@ -51,6 +66,24 @@ fn batches_and_their_slices_come_back() {
         let (batch, start) = (every_type(rng, rows), rng.usize(..=rows));
         check(&batch);
         check(&batch.slice(start..rng.usize(start..=rows)));
+    });
+}
+
+#[test]
+fn shapes_take_under_two_fifths_and_come_back_even_if_they_are_none() {
+    for_seeds(200, |rng| {
+        let lines = lines(rng, 100);
+        let batch = alone(Arc::new(lines.clone()));
+        assert!(5 * batch.pack().0.len() < 2 * batch.bytes());
+        let spoil = |line: Option<&[u8]>| {
+            let mut bytes = line?.to_vec();
+            let place = rng.usize(..bytes.len() - 8);
+            let odd = rng.choice([-0.0, f64::NAN, 0.1 + 0.2, 1e300]).unwrap();
+            bytes[place..place + 8].copy_from_slice(&odd.to_le_bytes());
+            bytes.truncate(if rng.u8(..10) == 0 { place / 8 } else { usize::MAX });
+            Some(bytes)
+        };
+        check(&alone(Arc::new(BinaryArray::from_iter(lines.iter().map(spoil)))));
     });
 }
 
