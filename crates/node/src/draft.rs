@@ -343,6 +343,9 @@ impl<'a> Draft<'a> {
         used.dedup();
         used.sort_unstable();
         used.dedup();
+        if let [only] = used[..] {
+            return self.batches[only].take(&Vec::from_iter(picks.iter().map(|&(_, row)| row as u32)));
+        }
         picks.iter_mut().for_each(|(batch, _)| *batch = used.partition_point(|other| other < batch));
         Batch::interleave(&used.into_iter().map(|batch| &self.batches[batch]).collect::<Vec<_>>(), &picks)
     }

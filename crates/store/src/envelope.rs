@@ -12,11 +12,18 @@ const MAGIC: [u8; 4] = *b"9CEL";
 const FORMAT_VERSION: u32 = 1;
 
 pub(crate) fn seal<T: Serialize>(contents: &T) -> Vec<u8> {
-    let mut bytes = [MAGIC, FORMAT_VERSION.to_le_bytes(), [0; 4]].concat();
-    codec::encode_into(&mut bytes, contents);
-    let checksum = crc32fast::hash(&bytes[HEADER_BYTES..]);
-    bytes[8..HEADER_BYTES].copy_from_slice(&checksum.to_le_bytes());
+    let mut bytes = Vec::new();
+    seal_into(&mut bytes, contents);
     bytes
+}
+
+/// Appends the envelope to `bytes`.
+pub(crate) fn seal_into<T: Serialize>(bytes: &mut Vec<u8>, contents: &T) {
+    bytes.extend_from_slice([MAGIC, FORMAT_VERSION.to_le_bytes(), [0; 4]].as_flattened());
+    let start = bytes.len();
+    codec::encode_into(bytes, contents);
+    let checksum = crc32fast::hash(&bytes[start..]);
+    bytes[start - 4..start].copy_from_slice(&checksum.to_le_bytes());
 }
 
 pub(crate) fn unseal<T: DeserializeOwned>(file: &str, bytes: &[u8]) -> Result<T> {

@@ -14,11 +14,13 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::envelope::{seal, unseal};
+use crate::envelope::{seal_into, unseal};
 use crate::{Disk, DiskFile, Result, StoreError};
 
 const SUFFIX: &str = ".log";
 const HEADER_BYTES: usize = 8;
+/// This much memory is kept from one frame for the next.
+const BUFFER_BYTES_MAX: usize = 4 << 20;
 
 fn name(number: u64) -> String {
     format!("{number}{SUFFIX}")
@@ -43,6 +45,7 @@ pub(crate) struct LogFiles {
     oldest: u64,
     newest: u64,
     open: Option<(Box<dyn DiskFile>, u64)>,
+    buffer: Vec<u8>,
 }
 
 impl LogFiles {
@@ -84,7 +87,7 @@ impl LogFiles {
                 file.sync()?;
             }
         }
-        Ok(Self { disk, oldest, newest, open: None })
+        Ok(Self { disk, oldest, newest, open: None, buffer: Vec::new() })
     }
 
     pub(crate) fn newest(&self) -> u64 {
@@ -100,9 +103,13 @@ impl LogFiles {
     /// Writes one frame durably. If there is no room, only the same frame may come next, as its beginning is there.
     pub(crate) fn append<T: Serialize>(&mut self, frame: &T) -> Result<()> {
         let (file, offset) = self.open.as_mut().expect("a file was begun");
-        let body = seal(frame);
-        let bytes = [&header(self.newest, *offset, body.len() as u32)[..], &body].concat();
-        file.write(*offset, &bytes)?;
+        let bytes = &mut self.buffer;
+        bytes.resize(HEADER_BYTES, 0);
+        bytes.shrink_to(BUFFER_BYTES_MAX);
+        seal_into(bytes, frame);
+        let header = header(self.newest, *offset, (bytes.len() - HEADER_BYTES) as u32);
+        bytes[..HEADER_BYTES].copy_from_slice(&header);
+        file.write(*offset, bytes)?;
         *offset += bytes.len() as u64;
         file.sync()
     }
