@@ -50,8 +50,11 @@ impl Part {
 
     /// About how much of its file its live rows take. It is `None` for a run in memory.
     pub(crate) fn file_bytes(&self) -> Option<u64> {
-        let file = self.segment.file()?;
-        Some((file.bytes as f64 * self.live() as f64 / self.segment.index().rows() as f64) as u64)
+        Some(self.live_share(self.segment.file()?.bytes))
+    }
+
+    fn live_share(&self, of_segment: u64) -> u64 {
+        (of_segment as f64 * self.live() as f64 / self.segment.index().rows() as f64) as u64
     }
 
     /// Whether it has these rows of `segment`. After a merge, another part may have others of the same.
@@ -89,7 +92,11 @@ impl RowSet {
             (bytes, rows) if rows > self.live() / 8 => {
                 (bytes as f64 * self.live() as f64 / rows as f64) as u64
             }
-            (bytes, _) => bytes + self.fresh_bytes() as u64 / PACKING_GAIN,
+            (bytes, _) => {
+                let fresh =
+                    self.parts.iter().filter_map(|part| Some(part.live_share(part.memory()?.1 as u64)));
+                bytes + fresh.sum::<u64>() / PACKING_GAIN
+            }
         }
     }
 

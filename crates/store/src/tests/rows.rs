@@ -108,6 +108,14 @@ fn rows_follow_a_model_through_compactions_that_overlap_writes_and_splits() {
 }
 
 #[test]
+fn a_half_of_rows_in_memory_has_half_their_size() {
+    let (mut rows, all) = (RowSet::default(), batch(&Vec::from_iter(0..3_000), 0));
+    let left = Span { end: Some(all.keys().get(1_500).to_key()), ..Span::default() };
+    rows.insert(all, &schema(), &meter()).unwrap();
+    assert!(rows.clipped(&left, &meter()).unwrap().stored_bytes().abs_diff(rows.stored_bytes() / 2) < 2);
+}
+
+#[test]
 fn halves_that_share_a_file_keep_their_own_deletes_when_they_are_joined_compacted_and_undone() {
     for seed in 0..20 {
         let (mut random, whole) = (Rng::with_seed(seed), Span::default());
