@@ -48,7 +48,7 @@ async fn each_endpoint_takes_a_token_of_its_role() {
     eventually("the token expires", async || brief.with("GET /tables", &[], "").status == 401).await;
     cluster.run(&words("cluster stop"));
     cluster.restart();
-    callers[1].get("/tables");
+    assert_eq!(callers[1].get("/tables/t"), callers[1].get("/tables")["tables"][0]);
 }
 
 #[tokio::test]

@@ -70,9 +70,15 @@ impl Client {
         self.connection(credentials).await
     }
 
+    /// The connections to the nodes.
+    #[doc(hidden)]
+    pub fn network(&self) -> &ninecell_net::Network {
+        self.router.network()
+    }
+
     /// Goes on with other credentials. No call is disturbed.
     pub fn set_credentials(&self, credentials: &Credentials) -> Result<()> {
-        self.router.network().set_credentials(credentials).map_err(|error| Error::Failed(error.to_string()))
+        self.network().set_credentials(credentials).map_err(|error| Error::Failed(error.to_string()))
     }
 
     /// Gets new credentials for a node whose own have expired while it was down.

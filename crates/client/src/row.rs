@@ -1,7 +1,7 @@
 //! Rows on their way in and on their way out.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -205,9 +205,16 @@ impl Record {
         pages.values().map(|page| page.rows.bytes()).sum()
     }
 
+    /// These columns of `records`, which one call has returned. Without records it has no columns.
+    #[doc(hidden)]
+    pub fn batch(records: &[Self], columns: &[ColumnId]) -> Batch {
+        let (rows, places) = Self::together(records.iter());
+        if places.is_empty() { rows } else { rows.select(columns).take(&places) }
+    }
+
     /// The rows that arrived with any of `records`, each once, and the place of each record among them.
     pub(crate) fn together<'a>(records: impl Iterator<Item = &'a Self>) -> (Batch, Vec<u32>) {
-        let (mut starts, mut pages, mut rows) = (HashMap::new(), Vec::new(), 0);
+        let (mut starts, mut pages, mut rows) = (BTreeMap::new(), Vec::new(), 0);
         let places = records.map(|Self { page, row, .. }| {
             let start = starts.entry(Arc::as_ptr(page)).or_insert_with(|| {
                 pages.push(page.batch());

@@ -109,8 +109,7 @@ async fn nearest(query: &Query<Within>, shortcut: Option<Plan>) -> Result<Option
     let plan = search.prepare(Plan { goal: search.search()?, ..plan })?;
     let records = search.run(plan.clone()).await?;
     let is_whole = records.len() == k || radius_meters.is_finite() || query.table.schema().shape().is_none();
-    let (rows, places) = Record::together(records.iter());
-    Ok(is_whole.then(|| if places.is_empty() { rows } else { rows.select(&plan.columns).take(&places) }))
+    Ok(is_whole.then(|| Record::batch(&records, &plan.columns)))
 }
 
 fn until_error(batches: Batches) -> Batches {

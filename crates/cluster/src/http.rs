@@ -36,6 +36,7 @@ impl Gateway {
             .and_then(|own| own.set_nonblocking(true).map(|()| own))
             .context(&doing)?;
         let gateway = Self { client: Client::new(connection)?, runtime: Some(crate::run::runtime(threads)?) };
+        node.serve_reads_of(&gateway.client);
         let within = gateway.runtime.as_ref().map(Runtime::enter);
         let listener = tokio::net::TcpListener::from_std(listener).context(doing)?;
         tokio::spawn(ninecell_http::serve(listener, tls, gateway.client.clone(), Arc::new(Own(node))));

@@ -7,7 +7,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use ninecell_advisor::{Model, Settings, Store, advise, live};
-use ninecell_client::{Cell, Error, Key, RegionId, RegionInfo, RegionKind, Role, Sketch, Span};
+use ninecell_client::{Cell, Error, Key, RegionId, RegionInfo, RegionKind, Role, Schema, Sketch, Span};
 use serde_json::{Value as Json, json};
 
 use crate::call::Call;
@@ -33,16 +33,23 @@ pub(crate) async fn metrics(State(gateway): State<Arc<Gateway>>, headers: Header
 }
 
 pub(crate) async fn tables(call: Call) -> Result {
-    let tables = call.gateway.client.tables().await?.into_iter().map(|(name, schema)| {
-        let columns = schema
-            .columns()
-            .iter()
-            .map(|column| json!({"name": column.name, "type": column.data_type.to_string()}));
-        let id = schema.primary_key().iter().map(|&id| schema.column(id).name.as_str());
-        let place = schema.position().map(|_| "points").or(schema.shape().map(|_| "shapes"));
-        json!({"name": name, "columns": Json::from_iter(columns), "id": Json::from_iter(id), "place": place})
-    });
+    let tables =
+        call.gateway.client.tables().await?.into_iter().map(|(name, schema)| described(&name, &schema));
     Ok(reply::json(&json!({"tables": Json::from_iter(tables)})))
+}
+
+pub(crate) async fn table(call: Call) -> Result {
+    call.table().await.map(|table| reply::json(&described(table.name(), table.schema())))
+}
+
+fn described(name: &str, schema: &Schema) -> Json {
+    let columns = schema
+        .columns()
+        .iter()
+        .map(|column| json!({"name": column.name, "type": column.data_type.to_string()}));
+    let id = schema.primary_key().iter().map(|&id| schema.column(id).name.as_str());
+    let place = schema.position().map(|_| "points").or(schema.shape().map(|_| "shapes"));
+    json!({"name": name, "columns": Json::from_iter(columns), "id": Json::from_iter(id), "place": place})
 }
 
 pub(crate) async fn cluster(call: Call) -> Result {

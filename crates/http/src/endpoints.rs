@@ -53,6 +53,7 @@ macro_rules! endpoints {
 
 endpoints! {
     GET "/tables" Reader admin::tables [] -> Object "Lists the tables, with their columns.";
+    GET "/tables/{table}" Reader admin::table [TABLE] -> Object "Describes one table.";
     GET "/tables/{table}/rows/{id}" Reader rows::get [TABLE ID FORMAT] -> Row "Reads a row.";
     PUT "/tables/{table}/rows/{id}" Writer rows::put [TABLE ID] (Row) -> Outcome
         "Stores a whole row, in place of the one that its id has.";

@@ -175,7 +175,7 @@ pub(crate) async fn items(mut call: Call) -> Result {
         let matched = if next.is_some() { query.count().await.blame(field)? } else { records.len() as u64 };
         members += &format!(r#""numberMatched":{matched},"#);
     }
-    let rows = Selection::of_records(table.schema().columns().into(), table.schema(), &records, false)?;
+    let rows = Selection::of_records(table.schema().columns().into(), table.schema(), &records, false);
     reply::streamed(call, GEOJSON, rows.into_text(Format::Geojson, members)).await
 }
 
@@ -207,7 +207,7 @@ fn period(call: &Call, schema: &Schema) -> Result<Option<String>> {
     // A plus sign that was not escaped arrives as a space.
     let instant = |end: &str| {
         (!matches!(end, "" | ".."))
-            .then(|| DataType::Timestamp.parse(&end.trim_end_matches('T').replace(' ', "+")))
+            .then(|| DataType::Timestamp.parse(&ninecell_query::whole_day(end).replace(' ', "+")))
             .transpose()
     };
     let is_time = |column: &&Column| {

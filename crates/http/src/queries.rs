@@ -48,13 +48,8 @@ pub(crate) async fn nearest(mut call: Call) -> Result {
         call.take_turn().await;
     }
     let query = prepared(&call, &wanted, &table, table.nearest(call.point()?, k).max_distance(meters))?;
-    let rows = Selection::of_records(
-        query.result_columns()?,
-        table.schema(),
-        &query.fetch().await.blame(culprit(&call, "k"))?,
-        true,
-    )?;
-    wanted.send(call, rows).await
+    let (columns, records) = (query.result_columns()?, query.fetch().await.blame(culprit(&call, "k"))?);
+    wanted.send(call, Selection::of_records(columns, table.schema(), &records, true)).await
 }
 
 pub(crate) async fn within(call: Call) -> Result {

@@ -44,7 +44,7 @@ pub(crate) async fn get(call: Call) -> Result {
         return Ok(reply::typed(wanted.media_type, one(&table, &record, wanted.has_features())));
     }
     wanted
-        .send(call, Selection::of_records(table.schema().columns().into(), table.schema(), &[record], false)?)
+        .send(call, Selection::of_records(table.schema().columns().into(), table.schema(), &[record], false))
         .await
 }
 

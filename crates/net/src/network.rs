@@ -29,7 +29,14 @@ const LONE_CALLS: u64 = 8;
 pub struct Network {
     dialer: Arc<Dialer>,
     peers: RwLock<BTreeMap<u32, Arc<Peer>>>,
-    local: OnceLock<(Caller, Weak<dyn Service>)>,
+    local: OnceLock<Local>,
+}
+
+/// The node that runs in this process.
+struct Local {
+    caller: Caller,
+    service: Weak<dyn Service>,
+    takes: fn(&[u8]) -> bool,
 }
 
 struct Dialer {
@@ -86,9 +93,10 @@ impl Network {
         Ok(network)
     }
 
-    /// From now on, calls to the node that these credentials stand for go straight to `service`.
-    pub fn set_local(&self, service: Weak<dyn Service>) {
-        self.local.get_or_init(|| (self.holder(), service));
+    /// From now on, those requests to the node that these credentials stand for which it `takes` go straight to
+    /// `service`. They run on the caller's task, and are cancelled with it.
+    pub fn set_local(&self, service: Weak<dyn Service>, takes: fn(&[u8]) -> bool) {
+        self.local.get_or_init(|| Local { caller: self.holder(), service, takes });
     }
 
     /// Whom the credentials stand for, and until when.
@@ -135,10 +143,12 @@ impl Network {
         if request.len() > FRAME_BYTES_MAX {
             return Err(CallError::TooLarge(request.len()));
         }
-        if let Some((own, service)) = self.local.get().filter(|(own, _)| own.identity == Identity::Node(node))
+        if let Some(Local { caller, service, takes }) = self.local.get()
+            && caller.identity == Identity::Node(node)
+            && takes(&request)
             && let Some(service) = service.upgrade()
         {
-            return Ok(service.answer(*own, request.into()).await.into());
+            return Ok(service.answer(*caller, request.into()).await.into());
         }
         let peer = self.peers.read().get(&node).cloned();
         let peer = peer.ok_or_else(|| NetError(format!("node {node} is not known to be in the cluster")))?;

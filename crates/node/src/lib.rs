@@ -58,9 +58,10 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use ninecell_client::Connection;
 use ninecell_client::routing::{Renew, Retry};
+use ninecell_client::{Client, Connection};
 use ninecell_model::admin::{Profile, Role};
+use ninecell_model::wire::{Call, Get, Search};
 use ninecell_model::{NodeId, Time};
 use ninecell_net::{Credentials, Server, Service};
 use ninecell_store::{Disk, Folder, Store, StoreError};
@@ -203,7 +204,7 @@ impl Node {
         let server = Arc::new(Server::bind(settings.listen, &settings.connection.credentials)?);
         let host = Host::open(&settings, disk, deadline).await?;
         let service: Arc<dyn Service> = host.clone();
-        host.router.network().set_local(Arc::downgrade(&service));
+        host.router.network().set_local(Arc::downgrade(&service), |_| true);
 
         let mut tasks = JoinSet::new();
         let serving = server.clone();
@@ -222,6 +223,14 @@ impl Node {
             host.replicas().len()
         );
         Ok(Self { host, server, tasks: Mutex::new(tasks) })
+    }
+
+    /// Has `client`, which holds this node's credentials, read this node's rows on its own threads and not through
+    /// the network. Other calls start tasks or must not be cancelled, so they take the usual way.
+    pub fn serve_reads_of(&self, client: &Client) {
+        let service: Arc<dyn Service> = self.host.clone();
+        let is_read = |request: &[u8]| matches!(request, [Search::METHOD | Get::METHOD, ..]);
+        client.network().set_local(Arc::downgrade(&service), is_read);
     }
 
     /// Waits for a fault after which the node must not go on, such as a failed write to disk.

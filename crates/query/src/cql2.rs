@@ -93,12 +93,10 @@ impl<'a> Reader<'a> {
         let mut pieces = Vec::new();
         while let Some(next) = self.peek().filter(|next| !matches!(next, ',' | ')')) {
             pieces.push(self.piece(next)?);
-            // GDAL writes a day as '2024-01-31T'.
             if let [.., Operand::Sql(name), _, Operand::Text(day)] = &mut pieces[..]
-                && day.ends_with('T')
                 && self.is_time(name)
             {
-                day.pop();
+                day.truncate(whole_day(day).len());
             }
         }
         match pieces.len() {
@@ -117,10 +115,7 @@ impl<'a> Reader<'a> {
             '0'..='9' if matches!(self.rest.as_bytes(), [_, _, _, _, b'-', _, _, b'-', _, _, b'T', ..]) => {
                 format!(
                     "TIMESTAMP {}",
-                    quoted(
-                        self.take(|c| c.is_ascii_digit() || "-:.TZ".contains(c)).trim_end_matches('T'),
-                        '\''
-                    )
+                    quoted(whole_day(self.take(|c| c.is_ascii_digit() || "-:.TZ".contains(c))), '\'')
                 )
             }
             '0'..='9' | '.' => {
@@ -281,6 +276,11 @@ fn call(name: &str, mut operands: Vec<Operand>) -> Result<Operand, InputError> {
 }
 
 /// Functions repeat their operands, so each step could double the size.
+/// A day or an instant, without the `T` that GDAL leaves after a day, as in `2024-01-31T`.
+pub fn whole_day(text: &str) -> &str {
+    text.strip_suffix('T').unwrap_or(text)
+}
+
 fn joined(operands: Vec<Operand>, separator: &str) -> Result<String, InputError> {
     let sql = operands.into_iter().map(Operand::scalar).collect::<Result<Vec<_>, _>>()?.join(separator);
     check_size(sql.len()).map(|()| sql)

@@ -22,7 +22,7 @@ mod within;
 
 pub use bitmap::Bitmap;
 pub use coprocessor::{Coprocessor, usage};
-pub use cql2::cql2_to_sql;
+pub use cql2::{cql2_to_sql, whole_day};
 pub use expr::{evaluate_filter, parse_condition, parse_filter};
 pub use focus::focus;
 pub use meter::{Meter, Pace, Stop};

@@ -30,20 +30,29 @@ impl Selection {
         schema: &Schema,
         records: &[Record],
         with_distance: bool,
-    ) -> Result<Self> {
+    ) -> Self {
         let distance = || Column {
             id: ColumnId::DISTANCE,
             name: Schema::DISTANCE_NAME.into(),
             data_type: DataType::Float,
         };
         columns.extend(with_distance.then(distance));
-        let batches = one_batch(&columns, records.iter().map(Record::values))?;
-        Ok(Self { columns: Columns::of_table(columns, schema), batches })
+        let ids = Vec::from_iter(columns.iter().map(|column| column.id));
+        let rows = (!records.is_empty()).then(|| Ok(Record::batch(records, &ids)));
+        Self { columns: Columns::of_table(columns, schema), batches: stream::iter(rows).boxed() }
     }
 
     /// Any rows, each of which has a value for each column.
     pub fn of_rows(columns: Vec<Column>, rows: impl Iterator<Item = Vec<Value>>) -> Result<Self> {
-        Ok(Self { batches: one_batch(&columns, rows)?, columns: Columns::new(columns, &[], true) })
+        let builder = |column: &Column| ColumnBuilder::new(column.data_type, rows.size_hint().0);
+        let (mut builders, mut count) = (Vec::from_iter(columns.iter().map(builder)), 0);
+        for row in rows {
+            builders.iter_mut().zip(row).try_for_each(|(builder, value)| builder.push(&value))?;
+            count += 1;
+        }
+        let arrays = columns.iter().zip(&mut builders).map(|(column, builder)| (column.id, builder.finish()));
+        let batches = stream::iter([Ok(Batch::new(count, arrays.collect()))]).boxed();
+        Ok(Self { batches, columns: Columns::new(columns, &[], true) })
     }
 
     /// The rows that these ids have, in their order. They are read as they are wanted, a few at a time.
@@ -56,7 +65,7 @@ impl Selection {
             async move {
                 let records = Vec::from_iter(table.get_many(ids).await?.into_iter().flatten());
                 Result::<_>::Ok(
-                    Self::of_records(table.schema().columns().into(), table.schema(), &records, false)?
+                    Self::of_records(table.schema().columns().into(), table.schema(), &records, false)
                         .batches,
                 )
             }
@@ -75,20 +84,6 @@ impl Selection {
         let (columns, batches) = query.batches().await?;
         Ok(Self { columns: Columns::new(columns, &[], true), batches })
     }
-}
-
-fn one_batch(
-    columns: &[Column],
-    rows: impl Iterator<Item: IntoIterator<Item = Value>>,
-) -> Result<BoxStream<'static, Result<Batch>>> {
-    let builder = |column: &Column| ColumnBuilder::new(column.data_type, rows.size_hint().0);
-    let (mut builders, mut count) = (Vec::from_iter(columns.iter().map(builder)), 0);
-    for row in rows {
-        builders.iter_mut().zip(row).try_for_each(|(builder, value)| builder.push(&value))?;
-        count += 1;
-    }
-    let arrays = columns.iter().zip(&mut builders).map(|(column, builder)| (column.id, builder.finish()));
-    Ok(stream::iter([Ok(Batch::new(count, arrays.collect()))]).boxed())
 }
 
 pub(crate) struct Columns {

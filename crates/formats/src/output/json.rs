@@ -52,7 +52,8 @@ pub(super) fn write_feature<'a>(
 fn write_value(out: &mut impl Write, value: &Value) -> io::Result<()> {
     match value {
         Value::Null => out.write_all(b"null"),
-        Value::Bool(_) | Value::Int(_) | Value::Decimal(_) => write!(out, "{value}"),
+        Value::Bool(_) | Value::Decimal(_) => write!(out, "{value}"),
+        Value::Int(number) => Ok(serde_json::to_writer(out, number)?),
         Value::Float(number) => Ok(serde_json::to_writer(out, number)?),
         Value::Text(text) => Ok(serde_json::to_writer(out, text)?),
         Value::Date(_) | Value::Timestamp(_) => write!(out, "\"{value}\""),

@@ -101,7 +101,8 @@ impl<W: Write> RowWriter<W> {
     /// A writer of rows that have the columns `names`.
     pub fn new(format: Format, out: W, names: impl IntoIterator<Item: Into<String>>) -> Self {
         let names: Vec<String> = names.into_iter().map(Into::into).collect();
-        let table = table::Aligner::new(&names);
+        let table =
+            if format == Format::Table { table::Aligner::new(&names) } else { table::Aligner::default() };
         Self {
             format,
             out: BufWriter::with_capacity(64 << 10, out),

@@ -14,6 +14,7 @@ const PAGE_BYTES_MAX: usize = 1 << 20;
 const WIDTH_MAX: usize = 100;
 const SHAPE_WIDTH: usize = 40;
 
+#[derive(Default)]
 pub(super) struct Aligner {
     columns: Vec<Layout>,
     page: Vec<Vec<String>>,
