@@ -101,6 +101,10 @@ pub fn integer(number: impl TryInto<i64>) -> Value {
     number.try_into().ok().into()
 }
 
+pub fn meters(text: &str) -> Result<f64> {
+    text.parse().ok().context("expected a number of metres, such as 5000")
+}
+
 /// A number of seconds, which may be zero.
 pub fn lifetime(text: &str) -> Result<Duration> {
     text.parse()

@@ -20,7 +20,7 @@ pub struct AreaOptions {
     #[arg(long, value_name = "W,S,E,N", group = "area", allow_hyphen_values = true, value_parser = bbox)]
     bbox: Option<Area>,
     /// A circle of this many metres around --lon and --lat; a shape is in it if any part is
-    #[arg(long, value_name = "M", group = "area", requires_all = ["lon", "lat"], allow_negative_numbers = true)]
+    #[arg(long, value_name = "M", group = "area", requires_all = ["lon", "lat"], allow_negative_numbers = true, value_parser = crate::options::meters)]
     radius: Option<f64>,
     /// The longitude of the circle's centre
     #[arg(long, value_name = "X", requires = "radius", conflicts_with_all = OTHERS, allow_hyphen_values = true)]

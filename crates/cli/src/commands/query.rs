@@ -44,7 +44,7 @@ pub struct Nearest {
     )]
     k: usize,
     /// Leave out rows that are farther than this many metres
-    #[arg(long, value_name = "M", allow_negative_numbers = true)]
+    #[arg(long, value_name = "M", allow_negative_numbers = true, value_parser = crate::options::meters)]
     max_distance: Option<f64>,
     #[command(flatten)]
     refinements: Refinements,

@@ -93,6 +93,11 @@ impl Tokens {
         if list.is_empty() {
             return Err(invalid!("the {subject} is empty"));
         }
+        if list.iter().any(|token| token.token == Token::Overlap) {
+            return Err(invalid!(
+                "&& is not supported; write AND between conditions, or ST_Intersects for geometries"
+            ));
+        }
         Ok(Self { list, subject })
     }
 

@@ -53,6 +53,7 @@ fn wrong_names_and_types_are_explained() {
     check(&[
         ("nope = 1", "there is no column \"nope\"; the columns are id, lon, lat, a, b"),
         ("zip = \"x\"", "; text takes single quotes: 'x'"),
+        ("a = 1 && b = 2", "&& is not supported; write AND"),
         ("zip = 00501", "cannot compare column zip (text) with 00501 (int); quote it: '00501'"),
         ("zip IN ('1', 2)", "quote it: '2'"),
         ("'7' = a", "cannot compare '7' (text) with column a (int); remove the quotes"),
