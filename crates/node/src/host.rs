@@ -95,10 +95,10 @@ pub(crate) struct Host {
     pub(crate) census: parking_lot::Mutex<Census>,
     roster: RwLock<Arc<Roster>>,
     /// The generation of the registry that is on disk.
-    saved_registry: Mutex<u64>,
+    saved_registry: Arc<Mutex<u64>>,
     replicas: RwLock<HashMap<RegionId, Arc<Replica>>>,
     /// Held while a replica is being made.
-    creating: Mutex<Tombstones>,
+    creating: Arc<Mutex<Tombstones>>,
     routes: RwLock<HashMap<TableId, Arc<Routes>>>,
 }
 
@@ -177,10 +177,10 @@ impl Host {
             throttle: Throttle::default(),
             metrics: Metrics::new(settings.slow_query),
             census: Default::default(),
-            saved_registry: Mutex::new(registry.generation),
+            saved_registry: Mutex::new(registry.generation).into(),
             roster: RwLock::new(Arc::new(Roster { registry: Arc::new(registry), ..Roster::default() })),
             replicas: RwLock::default(),
-            creating: Mutex::new(tombstones),
+            creating: Mutex::new(tombstones).into(),
             routes: RwLock::default(),
         });
         // No replica may replay a split or a merge until all those that exist are known.
@@ -237,17 +237,13 @@ impl Host {
 
     /// Saves the registry if it has changed. On a full disk, a later call does.
     pub(crate) async fn save_registry(self: &Arc<Self>) {
-        let host = self.clone();
-        to_the_end(async move {
-            let mut saved = host.saved_registry.lock().await;
-            let (own, registry) = (host.clone(), host.registry());
-            let generation = registry.generation;
-            if generation > *saved && blocking(move || own.store.note(REGISTRY_NAME, &registry)).await.is_ok()
-            {
-                *saved = generation;
-            }
-        })
-        .await;
+        let (mut saved, host) = (self.saved_registry.clone().lock_owned().await, self.clone());
+        let registry = self.registry();
+        if registry.generation > *saved {
+            let note =
+                move || host.store.note(REGISTRY_NAME, &registry).map(|()| *saved = registry.generation);
+            let _ = blocking(note).await;
+        }
     }
 
     pub(crate) fn roster(&self) -> Arc<Roster> {
@@ -318,14 +314,14 @@ impl Host {
     }
 
     async fn bury(self: &Arc<Self>, replica: Address, table: TableId) -> Result<(), NodeError> {
-        let host = self.clone();
-        to_the_end(async move {
-            let (mut tombstones, roster) = (host.creating.lock().await, host.roster());
-            tombstones.retain(|_, (table, _)| roster.check_exists(*table).is_ok());
-            tombstones.insert(replica.region, (table, replica.replica));
-            let (own, copy) = (host.clone(), tombstones.clone());
-            let noted = blocking(move || own.store.note(TOMBSTONES_NAME, &copy)).await;
-            noted.map_err(|error| host.failure.raise_unless_full(error))
+        let (mut tombstones, host) = (self.creating.clone().lock_owned().await, self.clone());
+        let roster = self.roster();
+        tombstones.retain(|_, (table, _)| roster.check_exists(*table).is_ok());
+        tombstones.insert(replica.region, (table, replica.replica));
+        blocking(move || {
+            host.store
+                .note(TOMBSTONES_NAME, &*tombstones)
+                .map_err(|error| host.failure.raise_unless_full(error))
         })
         .await
     }
