@@ -49,11 +49,14 @@ impl Shifts {
         let target = registry::lookup_epsg(4326).expect("the registry has WGS 84");
         let is_old =
             source.datum().ellipsoid().semi_major_axis() != datum::WGS84.ellipsoid().semi_major_axis();
-        let mut transforms = published(&source, &target);
-        if source.datum().declares_shift() || source.datum().same_datum(&datum::WGS84) {
+        let has_own = source.datum().declares_shift() || source.datum().same_datum(&datum::WGS84);
+        let mut transforms = if has_own {
             let own = proj_wkt::transform_from_crs_strings_horizontal(&definition, "EPSG:4326");
-            transforms = vec![own.map_err(|error| error.to_string())?];
-        } else if transforms.is_empty() {
+            vec![own.map_err(|error| error.to_string())?]
+        } else {
+            published(&source, &target)
+        };
+        if transforms.is_empty() {
             // A datum on the modern ellipsoid is centred on the Earth, as WGS 84 is.
             (!is_old).ok_or("its datum has no published shift that works without a grid")?;
             let own = Transform::from_crs_defs(&source.with_datum(datum::WGS84), &target);
