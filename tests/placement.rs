@@ -38,6 +38,8 @@ async fn under_load_a_cluster_grows_to_five_loses_one_for_good_and_shrinks_to_th
     let cluster = Cluster::unattended(3);
     let table = fleet(&cluster.client(), ROWS, 600).await;
     cluster.command("placement set --dead-after 6").await;
+    // The log keeps only the latest steps, so it is read after each stage.
+    let mut log = String::new();
     under_traffic(&cluster, ROWS, async {
         cluster.command("node add").await;
         cluster.command("cluster start --nodes 5").await;
@@ -48,23 +50,22 @@ async fn under_load_a_cluster_grows_to_five_loses_one_for_good_and_shrinks_to_th
         std::fs::remove_dir_all(cluster.folder().join("node-1/data")).unwrap();
         balanced(&cluster, &table, &[2, 3, 4, 5]).await;
         assert!(cluster.command("cluster status --format csv").await.contains("\n1,dead,"));
+        log += &cluster.command("placement log").await;
 
         cluster.command("node remove 1").await;
         cluster.command("node remove 2").await;
+        log += &cluster.command("placement log").await;
         balanced(&cluster, &table, &[3, 4, 5]).await;
     })
     .await;
+    for said in ["node 1 is dead", "node 2 is being drained", "move the meta group"] {
+        assert!(log.contains(said), "{said:?} is not in {log}");
+    }
 
     let nodes: Vec<_> = cluster.rows(&["cluster", "status"]).iter().map(|row| row["node"].clone()).collect();
     assert!(nodes == [3, 4, 5] && !cluster.folder().join("node-2").exists());
     refused(&cluster, "node remove 3", "only 2 of 3 replicas");
     refused(&cluster, "cluster start --nodes 2", "node remove");
-    let log = cluster.run(&["placement", "log"]);
-    assert!(
-        ["node 1 is dead", "node 2 is being drained", "move the meta group"]
-            .iter()
-            .all(|said| log.contains(said))
-    );
     let (client, regions) = (cluster.client(), table.regions().await.unwrap().len());
     eventually("the replicas that have left are gone", async || {
         client

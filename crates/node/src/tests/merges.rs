@@ -43,7 +43,8 @@ async fn a_save_whose_caller_gives_up_is_finished_before_the_next_begins() {
     let replica = trial.node.host.replica(table.regions().await.unwrap()[0].region.id).unwrap();
     for id in 0..20 {
         table.put(Row::new(id, Point::new(1.0, 2.0).unwrap())).await.unwrap();
-        let applied = replica.applied();
+        // Raft's metrics may not have the write yet.
+        let applied = replica.state.book.lock().await.applied;
         drop(replica.flush().now_or_never());
         let saved = async {
             while replica.state.checkpoint.read().applied < applied {
