@@ -8,6 +8,8 @@ use crate::read::{Field, Kind, Place};
 
 /// A float holds every integer up to this one.
 const FLOAT_WHOLE_MAX: u64 = 1 << 53;
+/// So many numbers in a row show that a column's first value was the odd one.
+const NUMBERS_AFTER_SPOILER: u8 = 3;
 
 /// What has been seen of a column.
 #[derive(Debug, Clone, Default)]
@@ -21,6 +23,8 @@ pub(super) struct Guess {
     has_large_integer: bool,
     /// The value that made text of a column that the user may expect to be something else.
     pub(super) spoiler: Option<(Place, String)>,
+    /// A first value that is text, while only numbers have followed it, and how many have.
+    suspect: Option<((Place, String), u8)>,
 }
 
 impl Guess {
@@ -49,7 +53,7 @@ impl Guess {
             (_, Some(declared), _) if mark.parse(field, declared).is_ok() => return,
             (_, Some(declared), _) if !matches!(declared, Date | Timestamp) => *self.declared.insert(Text),
             (Kind::Nested, None, _) => Json,
-            (.., Some(Text | Json)) => return,
+            (.., Some(Text | Json)) => return self.follow_suspect(field, mark),
             _ => self
                 .type_of(field, mark.of(field))
                 .or_else(|| self.dates.observe(place, field.text, asked))
@@ -64,8 +68,27 @@ impl Guess {
             _ => Text,
         };
         let had_a_type = self.data_type.replace(wider).is_some();
-        if wider == Text && (had_a_type || is_formatted_figure(field.text) || begins_as_instant(field.text)) {
-            self.spoiler = Some((place, format!("{:.60}", field.text)));
+        if wider == Text {
+            let value = (place, format!("{:.60}", field.text));
+            if had_a_type || is_formatted_figure(field.text) || begins_as_instant(field.text) {
+                self.spoiler = Some(value);
+            } else {
+                self.suspect = Some((value, 0));
+            }
+        }
+    }
+
+    /// A column of numbers may begin with `NA`, or with its unit.
+    #[inline]
+    fn follow_suspect(&mut self, field: Field<'_>, mark: DecimalMark) {
+        let Some((value, numbers)) = self.suspect.take_if(|((_, text), _)| text != field.text) else {
+            return;
+        };
+        match (field.kind != Kind::String && mark.of(field).numeral(field.text).is_some())
+            .then_some(numbers + 1)
+        {
+            Some(NUMBERS_AFTER_SPOILER) => self.spoiler = Some(value),
+            numbers => self.suspect = numbers.map(|numbers| (value, numbers)),
         }
     }
 

@@ -173,6 +173,9 @@ fn a_type_is_inferred_only_if_it_loses_nothing() {
         assert_eq!(schema.find("v").unwrap().data_type.to_string(), expected, "{values}");
     }
     loaded("lon,lat,v\n1,2,3\n1,2,NA\n", "").assert_note("\"v\" is text because of \"NA\" on line 3");
+    let column = |values: &str| loaded(format!("lon,lat,v\n1,2,{}", values.replace(' ', "\n1,2,")), "");
+    column("NA NA 1 2.5 3").assert_note("is text because of \"NA\" on line 2");
+    assert_eq!(column("A1 1 2 B2 3 4 5").report.notes, column("A1").report.notes);
     loaded("lon,lat,v\n1,2,1 250\n", "").assert_note("is text because of \"1 250\" on line 2");
     loaded("lon,lat,v\n1,2,2024-01-31T12:00:00.123456789Z\n", "").assert_note("is text because of \"2024-");
     loaded("id,lon,lat\n1.0,1,2\n", "").assert_note("the id is \"id\", of type text");
