@@ -177,7 +177,7 @@ fn put_floats(out: &mut Vec<u8>, values: &[f64]) {
         values.chunks(32).find(|few| !all_survive(few))?.iter().find(|&&value| !survives(value, power))
     };
     // Each power is tried on the value that failed the one before, so there are few passes.
-    let mut hardest = 0.0;
+    let mut hardest = values.first().copied().unwrap_or(0.0);
     let places = POWERS_OF_TEN.iter().position(|&power| {
         survives(hardest, power) && failure(power).map(|&value| hardest = value).is_none()
     });
