@@ -24,6 +24,8 @@ use crate::report::{duration, grouped, hardware, table, times, verdict};
 const TARGET: f64 = 2.0;
 const CSV_OPTIONS: &str =
     "-oo X_POSSIBLE_NAMES=lon -oo Y_POSSIBLE_NAMES=lat -oo KEEP_GEOM_COLUMNS=NO -oo AUTODETECT_TYPE=YES";
+const INTO_POSTGIS: &str =
+    "-f PostgreSQL PG:dbname=postgres -nln t -lco GEOMETRY_NAME=geom -gt unlimited --config PG_USE_COPY YES";
 
 /// Each format: its title, its file, how GDAL writes that, what it reads of it, and whether it has polygons too.
 const FORMATS: [(&str, &str, &str, &str, bool); 11] = [
@@ -56,11 +58,12 @@ pub async fn run(options: &Options, folder: &Path) -> Result<String> {
         (Cluster::start(&options.places.ninecell, 3, folder)?, Postgres::start(&programs, folder).await?);
     postgres.admin.batch_execute("CREATE EXTENSION postgis").await?;
     let (client, mut imports, mut exports) = (cluster.client()?, Vec::new(), Vec::new());
-    for (are_polygons, rows) in [
-        (false, options.rows / 10),
-        (false, options.rows),
-        (true, options.rows / 50),
-        (true, options.rows / 5),
+    let mut has_tables = false;
+    for (are_polygons, rows, rounds) in [
+        (false, options.rows / 10, 3),
+        (false, options.rows, 1),
+        (true, options.rows / 50, 3),
+        (true, options.rows / 5, 3),
     ] {
         let files = tempfile::tempdir_in(folder)?;
         let ogr2ogr = |line: String| {
@@ -94,11 +97,21 @@ pub async fn run(options: &Options, folder: &Path) -> Result<String> {
                     process::output_interruptibly(ogr2ogr(format!("{file} source.arrow {writing}"))).await?,
                 ),
             }
-            let mut import = cluster.command(&["import", "t"]);
-            import.arg(files.path().join(file.trim_start_matches("/vsigzip/")));
-            let (ours, peak) = measure(import).await?;
-            let into = "-f PostgreSQL PG:dbname=postgres -nln t -lco GEOMETRY_NAME=geom -gt unlimited --config PG_USE_COPY YES";
-            let (theirs, their_peak) = measure(ogr2ogr(format!("{into} {file} {reading}"))).await?;
+            let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+            for _ in 0..rounds {
+                if std::mem::replace(&mut has_tables, true) {
+                    client.drop_table("t").await?;
+                    postgres.admin.batch_execute("DROP TABLE t").await?;
+                }
+                let mut import = cluster.command(&["import", "t"]);
+                import.arg(files.path().join(file.trim_start_matches("/vsigzip/")));
+                ours.push(measure(import).await?);
+                theirs.push(measure(ogr2ogr(format!("{INTO_POSTGIS} {file} {reading}"))).await?);
+            }
+            let [(ours, peak), (theirs, their_peak)] = [ours, theirs].map(|mut runs| {
+                runs.sort_by(|a, b| a.0.total_cmp(&b.0));
+                runs[rounds / 2]
+            });
 
             let table = client.table("t").await?;
             let own = (
@@ -129,8 +142,6 @@ pub async fn run(options: &Options, folder: &Path) -> Result<String> {
                 }
                 exports.push(figures.join(" | "));
             }
-            client.drop_table("t").await?;
-            postgres.admin.batch_execute("DROP TABLE t").await?;
         }
     }
     Ok(format!(
