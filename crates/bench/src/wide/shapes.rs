@@ -86,8 +86,9 @@ impl Scatter {
     fn write(self, path: &Path) -> Result<()> {
         let (mut file, mut rng) = (BufWriter::new(File::create(path)?), seeded("zones"));
         write!(file, r#"{{"type":"FeatureCollection","features":["#)?;
-        for id in 0..self.0 {
-            let (comma, shape) = (if id > 0 { "," } else { "" }, self.shape(super::somewhere(&mut rng))?);
+        // Ids that count from 0 would be taken for the numbers of rows.
+        for id in 1..=self.0 {
+            let (comma, shape) = (if id > 1 { "," } else { "" }, self.shape(super::somewhere(&mut rng))?);
             writeln!(file, r#"{comma}{{"type":"Feature","id":{id},"geometry":{}}}"#, shape.geojson())?;
         }
         writeln!(file, "]}}")?;
