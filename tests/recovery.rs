@@ -178,7 +178,9 @@ async fn compaction_gives_back_the_space_of_dead_rows() {
     let table = cluster.table("points").await;
     let stored = || cluster.files(1, "segment").iter().map(|(bytes, _)| bytes).sum::<u64>();
     load(&table, 0..100_000, 0).await;
-    eventually("both copies are in files", async || cluster.files(1, "segment").len() == 2).await;
+    // A file is empty while its rows are being packed.
+    let written = || cluster.files(1, "segment").iter().filter(|(bytes, _)| *bytes > 0).count();
+    eventually("both copies are in files", async || written() == 2).await;
     let full = stored();
     load(&table, 0..100_000, 1).await;
     table.delete_many(10_000..100_000).await.all().unwrap();
